@@ -1,0 +1,49 @@
+"""`python -m benchmarks [AREA ...]` prints a Markdown table of each area's rows, measured on one core."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+
+from benchmarks.harness import Row
+
+os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def amount(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    return f"{figure(value * 1e3)} ms" if unit == "s" and value < 1 else f"{figure(value)} {unit}"
+
+
+def line(row: Row) -> str:
+    ratio = "" if row.ratio is None else f"{figure(row.ratio)}x"
+    target = f"{row.target:g}x" if ratio and row.target else amount(row.target, row.unit)
+    peer = f"{row.peer}: {amount(row.theirs, row.unit)}" if row.peer else ""
+    cells = (
+        row.work,
+        amount(row.ours, row.unit),
+        peer,
+        ratio,
+        target + ("" if row.met else " **missed**"),
+        row.accuracy,
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+areas = [
+    module.name
+    for module in iter_modules([str(Path(__file__).parent)])
+    if module.name not in ("__main__", "harness")
+]
+for area in sys.argv[1:] or areas:
+    print(
+        f"\n### {area.replace('_', ' ').capitalize()}\n\n| Work | Calibrant | Peer | Ratio | Target | Accuracy |\n{'|---' * 6}|"
+    )
+    for row in import_module(f"benchmarks.{area}").run():
+        print(line(row), flush=True)

@@ -1,0 +1,48 @@
+"""What every benchmark shares: one core, a clock, and the row that it reports."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    """One comparison. `ours` and `theirs` are in `unit`; a unit that ends in "/s" is a rate, any other a cost.
+
+    `target` is the least ratio wanted or, with no peer, the most cost allowed.
+    """
+
+    work: str
+    ours: float
+    unit: str = "s"
+    peer: str = ""
+    theirs: float | None = None
+    target: float | None = None
+    accuracy: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        if self.theirs is None:
+            return None
+        return self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
+
+    @property
+    def met(self) -> bool:
+        if self.target is None:
+            return True
+        return self.ours <= self.target if self.ratio is None else self.ratio >= self.target
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """CPU seconds of one call, and its result."""
+    began = time.process_time()
+    result = work()
+    return time.process_time() - began, result
+
+
+def best_time(work: Callable[[], Any], budget: float = 0.5) -> float:
+    """The least CPU seconds per call, after a first call that warms caches, over about `budget` seconds."""
+    work()
+    times = [timed(work)[0]]
+    while sum(times) < budget and len(times) < 1000:
+        times.append(timed(work)[0])
+    return min(times)

@@ -1,0 +1,5 @@
+"""Calibrate financial models by filter MLE and by MCMC, and compare their risk numbers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

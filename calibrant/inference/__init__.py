@@ -1,0 +1,1 @@
+"""Likelihoods, estimation and sampling. Nothing here knows a concrete model."""

@@ -1,0 +1,196 @@
+"""A declaration's PyTensor graphs, compiled once per structure.
+
+Data, prior arguments and fixed values are all inputs, so another asset or window compiles nothing.
+The kernels stay outside the graphs: one function maps parameters to the law's arrays, and another
+carries the kernel's gradient back to the free coordinates.
+"""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+
+from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.data import Data
+from calibrant.inference.laws.base import Gradient, Law
+from calibrant.inference.model import Model
+from calibrant.inference.parameter import Layout, Values
+
+_compiled: dict[Hashable, Any] = {}
+_compiling = threading.RLock()
+
+
+def _once[T](key: Hashable, build: Callable[[], T]) -> T:
+    if key not in _compiled:
+        with _compiling:
+            if key not in _compiled:
+                _compiled[key] = build()
+    return _compiled[key]
+
+
+def compile_graph(
+    inputs: Sequence[Tensor], outputs: Sequence[Tensor], mode: Any = "NUMBA"
+) -> Callable[..., Any]:
+    """The bare Numba function of a graph: no checks on its array inputs, and safe across threads."""
+    return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore").vm.jit_fn
+
+
+def symbolic_fields(law: Law) -> dict[str, Tensor]:
+    return {
+        f.name: value for f in fields(law) if isinstance(value := getattr(law, f.name), pt.TensorVariable)
+    }
+
+
+def with_arrays(
+    cls: type[Law], settings: dict[str, Any], names: Sequence[str], arrays: Sequence[Array]
+) -> Any:
+    """A law at given numbers: floats for scalars and contiguous arrays for the rest, as kernels want."""
+    values = (np.ascontiguousarray(array) if np.ndim(array) else float(array) for array in arrays)
+    return cls(**settings, **dict(zip(names, values, strict=True)))
+
+
+def law_settings(law: Law) -> dict[str, Any]:
+    symbolic = symbolic_fields(law)
+    return {f.name: getattr(law, f.name) for f in fields(law) if f.name not in symbolic}
+
+
+class LawGraph:
+    """From parameter values and covariates to a law, and from its gradient back."""
+
+    def __init__(self, model: Model, layout: Layout, data: Data) -> None:
+        self._values = {p.name: pt.tensor(p.name, shape=p.shape) for p in layout.parameters}
+        self._covariates = {
+            name: pt.tensor(name, shape=(None,) * array.ndim, dtype=array.dtype.name)
+            for name, array in data.covariates.items()
+        }
+        law = model.law(dict(self._values), dict(self._covariates))
+        self._class, self._settings, self._fields = type(law), law_settings(law), symbolic_fields(law)
+        self._inputs = [*self._values.values(), *self._covariates.values()]
+        self._arrays = compile_graph(self._inputs, list(self._fields.values()))
+
+    @staticmethod
+    def of(model: Model, layout: Layout, data: Data) -> "LawGraph":
+        key = (
+            type(model),
+            tuple(model.settings.values()),
+            tuple((p.name, p.shape) for p in layout.parameters),
+            tuple((name, array.ndim, array.dtype) for name, array in data.covariates.items()),
+        )
+        return _once(key, lambda: LawGraph(model, layout, data))
+
+    def law(self, values: Values, data: Data) -> Any:
+        return with_arrays(
+            self._class, self._settings, list(self._fields), self._arrays(*self._arguments(values, data))
+        )
+
+    def pullback(self, layout: Layout) -> Callable[[Array, Values, Data, Gradient], Array]:
+        """The function that turns a law's gradient into one for `layout`'s free coordinates."""
+        key = (self, tuple((p.name, p.support) for p in layout.free))
+        names, function = _once(key, lambda: self._compile_pullback(layout))
+        units = _full(layout, "unit")
+
+        def pull(free: Array, values: Values, data: Data, gradient: Gradient) -> Array:
+            cotangents = (np.asarray(gradient[name], order="C") for name in names)
+            return function(free, *units, *self._arguments(values, data), *cotangents)[0]
+
+        return pull
+
+    def _arguments(self, values: Values, data: Data) -> list[Array]:
+        return [*(np.asarray(values[name], order="C") for name in self._values), *data.covariates.values()]
+
+    def _compile_pullback(self, layout: Layout) -> tuple[list[str], Callable[..., Any]]:
+        estimated = [self._values[p.name] for p in layout.free]
+        moving = {
+            name: field for name, field in self._fields.items() if set(estimated) & set(ancestors([field]))
+        }
+        cotangents = [field.type() for field in moving.values()]
+        linearised = sum(
+            (field * cotangent).sum() for field, cotangent in zip(moving.values(), cotangents, strict=True)
+        )
+        by_value = pytensor.grad(
+            pt.as_tensor(linearised, dtype=float), estimated, disconnected_inputs="ignore"
+        )
+        free, pieces = _free_pieces(layout)
+        units = [value.type() for value in estimated]
+        parts = zip(layout.free, pieces, units, by_value, strict=True)
+        by_piece = [
+            pytensor.grad((p.support.constrain(piece) * unit * slope).sum(), piece, consider_constant=[slope])
+            for p, piece, unit, slope in parts
+        ]
+        return list(moving), compile_graph([free, *units, *self._inputs, *cotangents], [_join(by_piece)])
+
+
+def log_prior_function(layout: Layout) -> Callable[[Array], tuple[Array, Array, Array]]:
+    """From free coordinates to each free parameter's log prior, the log-Jacobian, and their sum's gradient."""
+    arguments = [
+        {name: np.array(value, float) for name, value in p.prior.arguments.items()} for p in layout.free
+    ]
+    key = tuple(
+        (
+            p.support,
+            p.shape,
+            p.prior.family,
+            p.prior.on,
+            tuple((name, value.shape) for name, value in given.items()),
+        )
+        for p, given in zip(layout.free, arguments, strict=True)
+    )
+    function = _once(key, lambda: _compile_log_prior(layout))
+    constants = [
+        *_full(layout, "unit"),
+        *_full(layout, "origin"),
+        *(value for given in arguments for value in given.values()),
+    ]
+    return lambda free: function(free, *constants)
+
+
+def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
+    from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+    from pytensor.graph.rewriting.basic import in2out
+    from pytensor.graph.rewriting.utils import rewrite_graph
+
+    free, pieces = _free_pieces(layout)
+    units, origins = ([pt.tensor(shape=p.shape) for p in layout.free] for _ in range(2))
+    arguments = [
+        {name: pt.tensor(shape=np.shape(value)) for name, value in p.prior.arguments.items()}
+        for p in layout.free
+    ]
+    priors = pt.stack(
+        [
+            p.prior.log_density(origin + unit * p.support.constrain(piece), given).sum()
+            for p, piece, unit, origin, given in zip(
+                layout.free, pieces, units, origins, arguments, strict=True
+            )
+        ]
+    )
+    jacobian = sum(p.support.log_jacobian(piece).sum() for p, piece in zip(layout.free, pieces, strict=True))
+    gradient = _join(pytensor.grad(priors.sum() + jacobian, pieces, disconnected_inputs="ignore"))
+    # A prior with impossible arguments then has no mass, instead of raising from compiled code.
+    unchecked = in2out(local_check_parameter_to_ninf_switch)
+    outputs = rewrite_graph([priors, jacobian, gradient], include=(), custom_rewrite=unchecked)
+    return compile_graph(
+        [free, *units, *origins, *(value for given in arguments for value in given.values())], outputs
+    )
+
+
+def _free_pieces(layout: Layout) -> tuple[Tensor, list[Tensor]]:
+    free = pt.tensor("free", shape=(layout.size,))
+    places = ((layout.slices[p.name], p.free_shape) for p in layout.free)
+    return free, [free[place].reshape(shape) if shape else free[place.start] for place, shape in places]
+
+
+def _join(pieces: Sequence[Tensor]) -> Tensor:
+    return (
+        pt.stack(pieces)
+        if all(piece.ndim == 0 for piece in pieces)
+        else pt.concatenate([piece.ravel() for piece in pieces])
+    )
+
+
+def _full(layout: Layout, attribute: str) -> list[Array]:
+    return [np.full(p.shape, getattr(p, attribute), dtype=float) for p in layout.free]

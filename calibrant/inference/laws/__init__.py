@@ -1,0 +1,1 @@
+"""Distributions of the observations, each on its own kernels."""

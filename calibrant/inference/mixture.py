@@ -1,0 +1,97 @@
+"""Finite mixtures of normal or Student-t laws: the exact one-step forecast of every series model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from calibrant.inference.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Rows of mixtures. Fields broadcast to (rows, components), and each row's weights sum to one.
+
+    A component is `loc + scale * T`, with T standard Student-t on `nu` degrees of freedom, or standard
+    normal where `nu` is None. Methods return a value per row.
+    """
+
+    weights: Array
+    loc: Any
+    scale: Any
+    nu: Any = None
+
+    @staticmethod
+    def stack(mixtures: Sequence["Mixture"]) -> "Mixture":
+        """The last row of each mixture as the rows of one, padded with zero weights."""
+        width = max(mixture.weights.shape[1] for mixture in mixtures)
+        fields = np.zeros((4, len(mixtures), width))
+        for row, mixture in enumerate(mixtures):
+            parts = (mixture.weights, mixture.loc, mixture.scale, 0.0 if mixture.nu is None else mixture.nu)
+            size = mixture.weights.shape[1]
+            for field, part in zip(fields, parts, strict=True):
+                field[row, :size] = part if np.ndim(part) < 2 else part[-1]
+            fields[1:, row, size:] = fields[1:, row, :1]
+        return Mixture(fields[0], fields[1], fields[2], None if mixtures[0].nu is None else fields[3])
+
+    def pooled(self) -> "Mixture":
+        """The equal mixture of all rows, as one row."""
+        kept = self.weights > 1e-14
+
+        def gather(field: Any) -> Any:
+            return None if field is None else np.broadcast_to(field, kept.shape)[kept][None]
+
+        return Mixture(
+            gather(self.weights) / len(kept), gather(self.loc), gather(self.scale), gather(self.nu)
+        )
+
+    def cdf(self, x: Any) -> Array:
+        return (self.weights * self._standard_cdf(self._standardise(x))).sum(axis=-1)
+
+    def pdf(self, x: Any) -> Array:
+        return (self.weights * self._standard_pdf(self._standardise(x)) / self.scale).sum(axis=-1)
+
+    def mean(self) -> Array:
+        return (self.weights * self.loc).sum(axis=-1)
+
+    def sd(self) -> Array:
+        inflation = 1.0 if self.nu is None else self.nu / (self.nu - 2)
+        spread = (self.loc - self.mean()[:, None]) ** 2
+        return np.sqrt((self.weights * (spread + inflation * self.scale**2)).sum(axis=-1))
+
+    def quantile(self, probability: float) -> Array:
+        """By Newton steps, kept between the components' own quantiles."""
+        standard = special.ndtri(probability) if self.nu is None else special.stdtrit(self.nu, probability)
+        own = np.broadcast_to(self.loc + self.scale * standard, self.weights.shape)
+        low, high, x = own.min(axis=-1), own.max(axis=-1), (self.weights * own).sum(axis=-1)
+        for _ in range(200):
+            excess = self.cdf(x) - probability
+            settled = np.abs(excess) <= 1e-11 * min(probability, 1 - probability) + 1e-15
+            if settled.all():
+                break
+            low, high = np.where(excess < 0, x, low), np.where(excess > 0, x, high)
+            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+                newton = x - excess / self.pdf(x)
+            x = np.where(settled, x, np.where((newton > low) & (newton < high), newton, (low + high) / 2))
+        return x
+
+    def partial_mean(self, x: Any) -> Array:
+        """E[Y; Y < x]. At the p-quantile, minus this over p is the expected shortfall."""
+        z = self._standardise(x)
+        tail = self._standard_pdf(z) * (1.0 if self.nu is None else (self.nu + z**2) / (self.nu - 1))
+        return (self.weights * (self.loc * self._standard_cdf(z) - self.scale * tail)).sum(axis=-1)
+
+    def _standardise(self, x: Any) -> Array:
+        return (np.asarray(x)[..., None] - self.loc) / self.scale
+
+    def _standard_cdf(self, z: Array) -> Array:
+        return special.ndtr(z) if self.nu is None else special.stdtr(self.nu, z)
+
+    def _standard_pdf(self, z: Array) -> Array:
+        if self.nu is None:
+            return np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
+        return (1 + z**2 / self.nu) ** (-(self.nu + 1) / 2) / (
+            np.sqrt(self.nu) * special.beta(self.nu / 2, 0.5)
+        )

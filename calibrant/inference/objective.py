@@ -1,0 +1,89 @@
+"""A model bound to data: the log-densities that searches and samplers see."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from calibrant.errors import InputError
+from calibrant.inference.arrays import Array
+from calibrant.inference.compiled import LawGraph, log_prior_function
+from calibrant.inference.model import Model
+from calibrant.inference.parameter import Values
+
+type ValueAndGradient = Callable[[Array], tuple[float, Array]]
+
+
+class Objective:
+    """Functions of the free coordinates. They are -inf where a density cannot be computed, and thread-safe."""
+
+    def __init__(self, model: Model, data: Any) -> None:
+        if not isinstance(model, Model):
+            raise InputError(
+                f"The first argument must be a model, such as cb.StochasticVolatility(), not {model!r:.60}."
+            )
+        self.model = model
+        self.data = model.read(data)
+        self.layout = model.layout(self.data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, (self.model, self.data)
+
+    def law(self, values: Values) -> Any:
+        return self._graph.law(values, self.data)
+
+    def loglik_at(self, values: Values) -> float:
+        value = self.law(values).log_density(self.data.y)
+        return value if np.isfinite(value) else -np.inf
+
+    def loglik(self, free: Array) -> float:
+        return self.loglik_at(self.layout.constrain(free))
+
+    def loglik_gradient(self, free: Array) -> tuple[float, Array]:
+        values = self.layout.constrain(free)
+        value, gradient = self.law(values).log_density_gradient(self.data.y)
+        if np.isfinite(value):
+            slope = self._pullback(free, values, self.data, gradient)
+            if np.isfinite(slope).all():
+                return value, slope
+        return -np.inf, np.zeros_like(free)
+
+    def log_priors(self, free: Array) -> Array:
+        """Each free parameter's log prior density, on its own scale."""
+        return self._log_prior(free)[0]
+
+    def log_prior(self, free: Array) -> float:
+        """The prior density of the free coordinates, which is zero outside the search box."""
+        if not self._inside(free):
+            return -np.inf
+        priors, jacobian, _ = self._log_prior(free)
+        value = float(priors.sum() + jacobian)
+        return value if np.isfinite(value) else -np.inf
+
+    def log_posterior_gradient(self, free: Array) -> tuple[float, Array]:
+        priors, jacobian, prior_slope = self._log_prior(free)
+        prior = float(priors.sum() + jacobian)
+        if not (np.isfinite(prior) and self._inside(free)):
+            return -np.inf, np.zeros_like(free)
+        value, slope = self.loglik_gradient(free)
+        return value + prior, slope + prior_slope
+
+    def starts(self, rng: np.random.Generator) -> list[Array]:
+        return [self.layout.unconstrain(values) for values in self.model.starts(self.data, self.layout, rng)]
+
+    def _inside(self, free: Array) -> bool:
+        lower, upper = self.layout.limits
+        return bool(((free >= lower) & (free <= upper)).all())
+
+    @cached_property
+    def _graph(self) -> LawGraph:
+        return LawGraph.of(self.model, self.layout, self.data)
+
+    @cached_property
+    def _pullback(self) -> Callable[..., Array]:
+        return self._graph.pullback(self.layout)
+
+    @cached_property
+    def _log_prior(self) -> Callable[[Array], tuple[Array, Array, Array]]:
+        return log_prior_function(self.layout)

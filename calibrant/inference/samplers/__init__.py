@@ -1,0 +1,1 @@
+"""Posterior samplers. Each module offers `run(objective, settings) -> Chains`."""

@@ -1,0 +1,131 @@
+"""Independence Metropolis on the marginal posterior.
+
+With the hidden states integrated out, few parameters remain, and a fitted mixture of Student-t laws is
+close to their posterior. Proposals from it are nearly independent draws, at one filter pass each and no
+gradient. The mixture is fitted by importance sampling in warm-up, and frozen before the chains start.
+Proposals do not depend on the chain, so any number of cores can evaluate them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from calibrant.inference.arrays import Array
+from calibrant.inference.chains import Chains, Settings, laplace_covariance, posterior_mode
+from calibrant.inference.objective import Objective
+from calibrant.inference.parallel import thread_map
+from calibrant.inference.proposal import Proposal, effective_size, tempered_weights
+from calibrant.progress import progress
+
+_GOOD_EFFICIENCY = 0.6
+_WARM_UP_ROUNDS = 7
+_ATTEMPTS = 3
+
+
+class Batch(NamedTuple):
+    """Evaluated draws from one proposal."""
+
+    proposal: Proposal
+    points: Array
+    loglik: Array
+    log_posterior: Array
+
+    @property
+    def log_weights(self) -> Array:
+        return self.log_posterior - self.proposal.log_density(self.points)
+
+    @property
+    def efficiency(self) -> float:
+        """Effective importance draws per evaluation."""
+        return effective_size(self.log_weights) / len(self.points)
+
+
+def run(objective: Objective, settings: Settings) -> Chains:
+    return run_after(warm_up(objective, settings), objective, settings)
+
+
+def run_after(history: list[Batch], objective: Objective, settings: Settings) -> Chains:
+    """Chains that do not mix become warm-up for a longer attempt."""
+    thin = int(np.clip(np.ceil(0.4 / max(history[-1].efficiency, 1e-3)), 1, 8))
+    for _ in range(_ATTEMPTS):
+        proposal = refit(history, settings.rng)
+        with progress("Sampling", settings.chains * settings.draws * thin) as advance:
+            batch = evaluate(objective, proposal, settings.chains * settings.draws * thin, settings, advance)
+        chains = _metropolis(batch, history[-1], thin, settings)
+        chains.record["mixed"] = chains.mixed(objective)
+        if chains.record["mixed"]:
+            break
+        history.append(batch)
+        thin *= 2
+    return chains
+
+
+def warm_up(objective: Objective, settings: Settings) -> list[Batch]:
+    """Importance sampling from the Laplace approximation, refitting until it is good or stops improving."""
+    with progress("Warming up") as advance:
+        mode = posterior_mode(objective, settings.rng)
+        proposal = Proposal.around(mode, laplace_covariance(objective, mode), 6.0).defended(0.1)
+        count = 200 + 75 * len(mode)
+        history = [evaluate(objective, proposal, count, settings, advance)]
+        while history[-1].efficiency < _GOOD_EFFICIENCY and len(history) < _WARM_UP_ROUNDS:
+            if len(history) > 2 and 0.3 < history[-1].efficiency < 1.1 * history[-2].efficiency:
+                break
+            history.append(evaluate(objective, refit(history, settings.rng), count, settings, advance))
+    return history
+
+
+def evaluate(
+    objective: Objective, proposal: Proposal, count: int, settings: Settings, advance: Callable[[float], None]
+) -> Batch:
+    points = proposal.draw(count, settings.rng)
+    log_prior = np.array([objective.log_prior(point) for point in points])
+    possible = np.flatnonzero(np.isfinite(log_prior))
+    values = objective.layout.constrain(points[possible])
+
+    def loglik_of(row: int) -> float:
+        advance(1)
+        return objective.loglik_at({name: draws[row] for name, draws in values.items()})
+
+    loglik = np.full(count, -np.inf)
+    loglik[possible] = list(thread_map(loglik_of, range(len(possible)), settings.cores, chunk=32))
+    return Batch(proposal, points, loglik, loglik + log_prior)
+
+
+def refit(history: list[Batch], rng: np.random.Generator) -> Proposal:
+    """Fit to all draws so far, weighted as if they came from the mixture of all proposals so far."""
+    points = np.concatenate([batch.points for batch in history])
+    densities = [np.log(len(batch.points)) + batch.proposal.log_density(points) for batch in history]
+    log_weights = np.concatenate([batch.log_posterior for batch in history]) - special.logsumexp(
+        densities, axis=0
+    )
+    size = points.shape[1]
+    weights = tempered_weights(log_weights, 10 * size)
+    affordable = effective_size(log_weights) / (5 * (size + 1) * (size + 2) / 2)
+    near_normal = len(history) == 1 and history[0].efficiency >= _GOOD_EFFICIENCY
+    components = int(np.clip(affordable, 1, 2 if near_normal else 6))
+    kept = weights > 1e-4 / len(weights)
+    return Proposal.fit(points[kept], weights[kept], components, 20.0 if near_normal else 10.0, rng).defended(
+        0.06
+    )
+
+
+def _metropolis(batch: Batch, warm: Batch, thin: int, settings: Settings) -> Chains:
+    """Each chain starts from a resampled warm-up draw, and runs over its own share of the proposals."""
+    starts = settings.rng.choice(len(warm.points), settings.chains, p=special.softmax(warm.log_weights))
+    parts = zip(batch[1:], warm[1:], strict=True)
+    pool = Batch(batch.proposal, *(np.concatenate([proposed, old[starts]]) for proposed, old in parts))
+    log_weights, steps = pool.log_weights.tolist(), settings.draws * thin
+    thresholds = settings.rng.standard_exponential(len(batch.points)).tolist()
+    visited = np.empty((settings.chains, steps), dtype=int)
+    for chain in range(settings.chains):
+        current = len(batch.points) + chain
+        for step, candidate in enumerate(range(chain * steps, (chain + 1) * steps)):
+            if log_weights[current] - log_weights[candidate] < thresholds[candidate]:
+                current = candidate
+            visited[chain, step] = current
+    kept = visited[:, thin - 1 :: thin]
+    acceptance = float((np.diff(visited) != 0).mean())
+    record = {"sampler": "independence", "thin": thin, "acceptance": acceptance}
+    return Chains(pool.points[kept], {"lp": pool.log_posterior[kept], "loglik": pool.loglik[kept]}, record)

@@ -1,0 +1,1 @@
+"""Option pricers, their surrogates, and portfolio risk from them."""

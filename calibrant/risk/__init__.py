@@ -1,0 +1,1 @@
+"""VaR and ES, backtests, and the point fit against the posterior."""
