@@ -81,7 +81,7 @@ def _define_operator(operations: tuple[Any, ...], emit: Callable[..., Any], resu
         return (lambda left, right: apply(left, right)) if _lanes in (left, right) else None
 
     for operation in operations:
-        overload(operation, jit_options={"forceinline": True})(resolve)
+        overload(operation, jit_options={"forceinline": True}, strict=False)(resolve)
 
 
 _FUSE = ("contract",)
@@ -132,8 +132,8 @@ def _exponent(_: Any, x: Any) -> Any:
 
     def emit(builder: Any, x: Any) -> Any:
         shift = _like(x, _INT64, 52)
-        bits = builder.or_(builder.lshr(builder.bitcast(x, shift.type), shift), _like(x, _INT64, 0x433 << 52))
-        return builder.fsub(builder.bitcast(bits, x.type), _like(x, _DOUBLE, 2.0**52 + 1023))
+        bits = builder.trunc(builder.lshr(builder.bitcast(x, shift.type), shift), _like(x, _INT32, 0).type)
+        return builder.sitofp(builder.sub(bits, _like(x, _INT32, 1023)), x.type)
 
     return _elementwise(emit, (x,))
 
