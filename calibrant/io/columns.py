@@ -1,0 +1,225 @@
+"""Which column of a table holds the dates, and which hold the series."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from calibrant.errors import InputError
+from calibrant.io import vocabulary
+from calibrant.io.layout import looks_like_date
+from calibrant.io.numbers import is_missing, looks_like_number, present
+from calibrant.io.table import Table
+from calibrant.io.vocabulary import key, stem
+
+SAMPLE_CELLS = 20
+KLINE_COLUMNS, KLINE_CLOSE = 12, 4
+EPOCH = re.compile(r"1\d{9}(?:\d{3}){0,3}(?:\.\d*)?")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where one series is: a column and, in a file with a row per date and ticker, its ticker."""
+
+    position: int
+    ticker: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The roles of a table's columns. With `returns`, a column of returns is preferred to one of prices."""
+
+    table: Table
+    date_column: str | None = None
+    returns: bool = False
+
+    @cached_property
+    def date(self) -> int | None:
+        if self.date_column is not None:
+            return self._named(self.date_column, "--date-column")
+        every = range(len(self.table.names))
+        named = [at for at in every if stem(self.table.names[at]) in vocabulary.DATE and self._samples[at]]
+        shaped = [at for at in every if self._holds_dates(at)]
+        timed = [at for at in every if stem(self.table.names[at]) in vocabulary.TIME and self._samples[at]]
+        # Of several, the one that changes from row to row, and not the day of the download.
+        for candidates in ([at for at in named if at in shaped], shaped, named, timed):
+            if candidates:
+                return max(candidates, key=lambda at: len(set(self._samples[at])) > 1)
+        return 0 if self._samples[0] and all(map(EPOCH.fullmatch, self._samples[0])) else None
+
+    @cached_property
+    def clock(self) -> int | None:
+        """The column with the time of day, if the dates have none."""
+        if self.date is None or any(":" in cell for cell in self._samples[self.date]):
+            return None
+        for at, sample in enumerate(self._samples):
+            compact = r"|\d{5,6}" if stem(self.table.names[at]) in vocabulary.TIME else ""
+            pattern = rf"(?i)\d\d?:\d\d(?::[\d.]+)? ?(?:[ap]m)?{compact}"
+            if at != self.date and sample and all(re.fullmatch(pattern, cell) for cell in sample):
+                return at
+        return None
+
+    @cached_property
+    def ticker(self) -> int | None:
+        """The column that says which asset a row is about, if there are several."""
+        for at, name in enumerate(self.table.names):
+            if stem(name) in vocabulary.TICKER and self.date is not None:
+                tickers, dates = self.table.text(at), self.table.text(self.date)
+                if 1 < tickers.nunique() <= len(tickers) / 2 and dates.duplicated().any():
+                    return at
+        return None
+
+    @cached_property
+    def assets(self) -> dict[str, Source]:
+        """The file's series by name: one for a vendor's download, several for a wide or a long file."""
+        positions = self._positions()
+        if self.ticker is not None and len(positions) == 1:
+            (position,) = positions.values()
+            return {name: Source(position, name) for name in self.table.text(self.ticker).unique() if name}
+        return {name: Source(position) for name, position in positions.items()}
+
+    def choose(self, column: str | None) -> tuple[str, Source]:
+        """The series that `column` names, or the only one."""
+        if column is not None:
+            column = str(column)
+            if column in self.assets:
+                return column, self.assets[column]
+            alike = [name for name in self.assets if key(name) == key(column)]
+            if len(alike) == 1:
+                return alike[0], self.assets[alike[0]]
+            position = self._named(column, "--column")
+            if position == self.date:
+                raise InputError(f"{self.table.source}: column {column!r} holds the dates.")
+            return self._full_name(position), Source(position)
+        if len(self.assets) == 1:
+            return next(iter(self.assets.items()))
+        if not self.assets:
+            raise InputError(f"{self.table.source} has no column of prices or returns.")
+        raise InputError(
+            f"{self.table.source} holds {len(self.assets):,} series ({_listed(self.assets)}); "
+            "choose one with --column (column= in Python)."
+        )
+
+    def _positions(self) -> dict[str, int]:
+        table = self.table
+        usable = [at for at in range(len(table.names)) if at not in (self.date, self.clock, self.ticker)]
+        if not any(table.names) and len(table.names) == KLINE_COLUMNS and self._holds_klines():
+            return {"close": KLINE_CLOSE}
+        numeric = [at for at in usable if self._holds_numbers(at)]
+        named_returns = [at for at in numeric if vocabulary.RETURN_WORD.search(key(table.names[at]))]
+        if self.returns and named_returns:
+            return self._by_name(named_returns)
+        best: dict[str, tuple[int, list[int]]] = {}
+        for at in usable:
+            asset, rank = _price_field(table.names[at], table.groups[at])
+            if rank is not None and self._samples[at] and (at in numeric or not asset):
+                if asset not in best or rank < best[asset][0]:
+                    best[asset] = rank, []
+                if rank == best[asset][0]:
+                    best[asset][1].append(at)
+        # Beside a plain Close, "Prev Close" names no asset. Nor does one "Gold price" hide its neighbours.
+        if "" in best:
+            return self._by_name(best[""][1])
+        rest = [at for at in numeric if not self._is_aside(at)]
+        if best and all(_has_field(table.names[at], table.groups[at]) for at in rest):
+            if all(len(found) == 1 for _, found in best.values()):
+                return {asset: found[0] for asset, (_, found) in best.items()}
+        return self._by_name(rest)
+
+    def _by_name(self, positions: list[int]) -> dict[str, int]:
+        names = pd.Index([self._full_name(at) for at in positions])
+        return {
+            f"{name} ({at + 1})" if repeated else name: at
+            for name, at, repeated in zip(names, positions, names.duplicated(keep=False), strict=True)
+        }
+
+    def _full_name(self, position: int) -> str:
+        return f"{self.table.groups[position]} {self.table.label(position)}".strip()
+
+    def _named(self, name: str, option: str) -> int:
+        every = range(len(self.table.names))
+        found = (
+            [at for at in every if self.table.names[at] == name]
+            or self.table.find(name)
+            or [at for at in every if key(self._full_name(at)) == key(name) or str(at + 1) == name]
+        )
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InputError(
+                f"{self.table.source} has {len(found)} columns named {name!r}; "
+                f"give {option} the number of one: {_listed(str(at + 1) for at in found)}."
+            )
+        names = _listed(map(self._full_name, every))
+        raise InputError(f"{self.table.source} has no column {name!r}; its columns are {names}.")
+
+    @cached_property
+    def _samples(self) -> list[list[str]]:
+        """Of each column, some cells that are not missing, from all along it."""
+        samples = []
+        for _, texts in self.table.cells.items():
+            for _ in range(2):
+                spread = np.unique(np.linspace(0, len(texts) - 1, min(len(texts), SAMPLE_CELLS)).astype(int))
+                sample = [cell for cell in texts.array.take(spread).tolist() if not is_missing(cell)]
+                if sample:
+                    break
+                texts = present(texts)
+            samples.append(sample)
+        return samples
+
+    def _holds_dates(self, position: int) -> bool:
+        sample = self._samples[position]
+        return bool(sample) and sum(map(looks_like_date, sample)) >= 0.8 * len(sample)
+
+    def _holds_numbers(self, position: int) -> bool:
+        sample = self._samples[position]
+        return 2 * sum(map(looks_like_number, sample)) > len(sample) and not self._holds_dates(position)
+
+    def _holds_klines(self) -> bool:
+        """Binance's bars have no header; the times of their opening and close are columns 1 and 7."""
+        return all(self._samples[at] and EPOCH.fullmatch(self._samples[at][0]) for at in (0, 6))
+
+    def _is_aside(self, position: int) -> bool:
+        """A row counter, a volume, or a part of the date: numbers, but not a series to fit."""
+        if stem(self.table.names[position]) in vocabulary.ASIDE:
+            return True
+        texts = self.table.text(position)
+        if len(texts) < 3 or not all(map(str.isdecimal, self._samples[position])):
+            return False
+        counts = pd.to_numeric(texts, errors="coerce")
+        unnamed = key(self.table.names[position]) in ("", "unnamed0")
+        return bool((counts.diff().abs().iloc[1:] == 1).all() and (counts.min() <= 1 or unnamed))
+
+
+def _splits(name: str, group: str) -> Iterable[tuple[str, str]]:
+    """Each way to read a header as an asset and a field: AAPL.Close, Close_AAPL, or one above the other."""
+    if group:
+        yield from ((group, name), (name, group))
+    else:
+        yield "", name
+    marks = list(re.finditer(r"[\W_]+", name))
+    for mark in marks:
+        yield name[: mark.start()].strip("('\" "), name[mark.end() :]
+    for mark in reversed(marks):
+        yield name[mark.end() :].strip(")'\" "), name[: mark.start()]
+
+
+def _price_field(name: str, group: str) -> tuple[str, int | None]:
+    """The asset that a header names, and the rank of its field among prices: 0 for an adjusted close."""
+    for asset, field in _splits(name, group):
+        for rank, names in enumerate(vocabulary.PRICES):
+            if stem(field) in names:
+                return asset, rank
+    return "", None
+
+
+def _has_field(name: str, group: str) -> bool:
+    return any(stem(field) in vocabulary.FIELDS for _, field in _splits(name, group))
+
+
+def _listed(names: Iterable[str], most: int = 12) -> str:
+    names = list(names)
+    return ", ".join(map(repr, names[:most])) + (", ..." if len(names) > most else "")

@@ -1,0 +1,95 @@
+"""Dates and times as vendors write them: text with a clock and an offset, compact digits, epoch counts."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from calibrant.errors import InputError
+from calibrant.io.days import parse_days
+from calibrant.io.numbers import PLAIN, present, quote
+from calibrant.io.vocabulary import MONTHS
+
+_MONTH_NAME = "|".join(sorted({name[:3] for name in MONTHS} | {"fév", "mär", "jän", "aoû", "déc"}))
+COMPACT_DAY = r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])"
+# Loose on purpose: it finds the rows of a table, so that a mistyped date is refused and not skipped.
+DATE_SHAPE = (
+    r"(?i:(?:[a-z]+\.?,? )?(?:\d{1,4}[-/ ]\d\d?[-/ ]\d{1,4}(?:[t ,].*)?|\d{1,4}\. ?\d\d?\. ?\d\d(?:\d\d)?(?:[t ,].*)?"
+    rf"|(?:\d{{1,4}}[a-z]*\W*(?:de )?)?(?:{_MONTH_NAME})[a-zéû]*\W*(?:de )?\d{{1,4}}(?:\D.*)?)"
+    rf"|\D{{0,4}}\d{{2,4}} ?年.*月.{{0,4}}|\d{{4}}(?:[-/m]\d\d?|\W?q[1-4])|\d\d?/\d{{4}}"
+    rf"|{COMPACT_DAY}(?:[0-3]\d(?:[t ].*)?)?)"
+)
+CLOCK = (
+    r"(?i)^(?P<day>.*?)(?:(?:t|,? +(?:at +|@ *)?)(?P<hour>\d\d?):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d(?:[.,]\d+)?))? *(?:(?P<half>[ap])\.?m\.?)? *(?P<zone>[a-z]{1,4})? *"
+    r"(?:(?P<sign>[-+])(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?)?$"
+)
+COMPACT_FORMATS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+SPREADSHEET_EPOCH = pd.Timestamp("1899-12-30")
+
+
+def parse_dates(texts: pd.Series, dayfirst: bool | None = None, *, minguo: bool = False) -> pd.Series:
+    """Times without a zone, from text indexed by line number; NaT for a missing one.
+
+    Stamps with an offset keep their local day if there is one a day, and are otherwise put in UTC, where
+    no hour repeats when summer time ends.
+    """
+    cells = present(texts)
+    if cells.empty:
+        return pd.Series(pd.NaT, texts.index, "datetime64[us]")
+    numeric = cells.str.fullmatch(PLAIN)
+    stamps = _from_numbers(cells) if numeric.all() else _from_text(cells, dayfirst, minguo)
+    return stamps.astype("datetime64[us]").reindex(texts.index)
+
+
+def _from_text(cells: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Series:
+    spelled = cells.str.replace(r"^(\d{8})[T ](\d\d)(\d\d)(\d\d)", r"\1 \2:\3:\4", regex=True)
+    found = pc.extract_regex(pa.array(spelled.str.replace(r"\s", " ", regex=True)), CLOCK)
+    parts = pa.table({field.name: pc.struct_field(found, field.name) for field in found.type}).to_pandas()
+    parts.index = cells.index
+    distinct = parts["day"].drop_duplicates()
+    days = parts["day"].map(parse_days(distinct, dayfirst, minguo).set_axis(distinct))
+    if (parts["hour"] == "").all():
+        return days
+
+    hour, minute, second, hours, minutes = (
+        parts[name].replace("", "0").str.replace(",", ".").astype("float64[pyarrow]").astype(float)
+        for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    if (impossible := (hour > 24) | (minute > 59) | (second >= 61) | (hours > 14)).any():
+        raise InputError(f"{quote(cells, impossible)} is not a time of day.")
+    hour = hour.where(parts["half"] == "", hour % 12 + 12 * (parts["half"].str.lower() == "p"))
+    local = days + _duration(3600 * hour + 60 * minute + second)
+    utc = local - _duration(np.where(parts["sign"] == "-", -60, 60) * (60 * hours + minutes))
+    daily = local.dt.normalize().nunique() == local.nunique()
+    return local if daily and not utc.equals(utc.dt.normalize()) else utc
+
+
+def _from_numbers(cells: pd.Series) -> pd.Series:
+    digits = cells.str.replace(r"\.0*$", "", regex=True)
+    width = int(digits.str.len().mode().iloc[0])
+    if width == 7 and digits.str.fullmatch(r"[01]?\d{6}").all():
+        spelled = digits.str.replace(r"(\d\d)(\d\d)$", r"/\1/\2", regex=True)
+        return _from_text(spelled, None, minguo=True)
+    if width in COMPACT_FORMATS:
+        stamps = pd.to_datetime(digits, format=COMPACT_FORMATS[width], errors="coerce")
+        wrong = ~stamps.dt.year.between(1500, 2500) | (digits.str.len() != width)
+        if not wrong.any():
+            return stamps
+        if width < 12 or wrong.mean() < 0.5:
+            raise InputError(f"{quote(cells, wrong)} is not a date; write it like 2024-01-31.")
+    counts = cells.astype("float64[pyarrow]").astype(float)
+    if counts.between(10_000, 80_000).all():
+        return SPREADSHEET_EPOCH + _duration((counts * 86_400).round())
+    # The unit is the one that puts a count between 1973 and 5138. Binance changed its unit in 2025.
+    size = counts if counts.min() >= 1e12 else counts.abs().max()
+    per_second = np.select([size >= 1e17, size >= 1e14, size >= 1e11], [1e9, 1e6, 1e3], 1.0)
+    seconds = counts / per_second
+    wrong = (seconds.abs() > 5e9) | (seconds.abs().max() < 1e8)
+    if wrong.any():
+        raise InputError(f"{quote(cells, wrong)} is not a date; write it like 2024-01-31.")
+    return pd.Timestamp("1970-01-01") + _duration(seconds)
+
+
+def _duration(seconds: pd.Series) -> pd.Series:
+    return (seconds * 1e6).round().astype("int64").astype("timedelta64[us]")

@@ -1,0 +1,148 @@
+"""Where the header and the records are, among title lines, unit rows and footers.
+
+One column, the anchor, tells records from all else: the dates if there are any, or else the fullest column
+of numbers.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import pandas as pd
+
+from calibrant.errors import InputError
+from calibrant.io.dates import DATE_SHAPE
+from calibrant.io.numbers import is_missing, looks_like_number
+from calibrant.io.vocabulary import KNOWN, stem
+
+SAMPLE_ROWS = 200
+SAMPLE_COLUMNS = 64
+
+type Row = Sequence[str]
+
+_DATE = re.compile(DATE_SHAPE)
+
+
+def looks_like_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell))
+
+
+def is_value(cell: str) -> bool:
+    return looks_like_number(cell) or looks_like_date(cell)
+
+
+def _is_word(cell: str) -> bool:
+    return not is_missing(cell) and not is_value(cell)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`header` and `records` are line numbers. `groups` tells apart the columns that share a name."""
+
+    header: int | None
+    names: tuple[str, ...]
+    groups: tuple[str, ...]
+    records: pd.Index
+
+
+def find_layout(cells: pd.DataFrame) -> Layout:
+    sample = cells.iloc[:SAMPLE_ROWS, :SAMPLE_COLUMNS].to_numpy().tolist()
+    anchor, dated, figures = _anchor(sample)
+    anchored = cells[anchor].str.fullmatch(DATE_SHAPE) if dated else cells[anchor].map(looks_like_number)
+    start = _first_record(sample, anchored.iloc[:SAMPLE_ROWS].tolist(), figures)
+    header = _header(sample[:start], figures or [anchor])
+
+    def is_record(row: Row) -> bool:
+        """A row with figures whose anchor is empty or mistyped, which must not be dropped unseen."""
+        mistyped = is_missing(row[anchor]) or any(map(str.isdigit, row[anchor]))
+        return mistyped and not any(_is_word(row[at]) for at in figures) and any(map(is_value, row))
+
+    while header is not None and start - 1 > header and is_record(sample[start - 1]):
+        start -= 1
+    records = _records(cells, anchored, anchor, dated, start, header)
+    if header is None:
+        return Layout(None, ("",) * cells.shape[1], ("",) * cells.shape[1], records)
+    above = cells.iloc[:start].to_numpy().tolist()
+    names = above[header]
+    for row in above[header + 1 :]:
+        # pandas writes the name of the index on a row of its own.
+        if row[anchor] and sum(map(bool, row)) == 1:
+            names[anchor] = row[anchor]
+    neighbours = above[header + 1 : header + 2] + above[max(header - 1, 0) : header]
+    return Layout(cells.index[header], tuple(names), _groups(names, neighbours), records)
+
+
+def _anchor(sample: list[Row]) -> tuple[int, bool, list[int]]:
+    """The anchor, whether it holds dates, and the other columns of numbers."""
+    columns = list(zip(*sample, strict=True))
+    dates = [sum(map(looks_like_date, column)) for column in columns]
+    numbers = [sum(map(looks_like_number, column)) for column in columns]
+    if not any(dates) and not any(numbers):
+        raise InputError("no rows of numbers were found; it is empty, or not a table.")
+    dated = max(dates) >= 0.6 * max(numbers)
+    counts = dates if dated else numbers
+    anchor = next(at for at, count in enumerate(counts) if count >= 0.9 * max(counts))
+    figures = [at for at, count in enumerate(numbers) if at != anchor and count >= max(max(numbers) / 2, 1)]
+    return anchor, dated, figures
+
+
+def _first_record(sample: list[Row], anchored: list[bool], figures: list[int]) -> int:
+    """The first anchored row that is not itself a detail above the header, such as the day of the export."""
+
+    def heads_records(at: int) -> bool:
+        words = sum(_is_word(sample[at][column]) for column in figures)
+        fresh = sample[at] not in sample[:at]
+        return 2 * words > len(figures) and fresh and not anchored[at] and any(anchored[at + 1 : at + 4])
+
+    candidates = [at for at, is_anchored in enumerate(anchored) if is_anchored]
+    if not candidates:
+        raise InputError("no rows of numbers were found; it is empty, or not a table.")
+    return next(
+        at
+        for at in candidates
+        if at == candidates[-1]
+        or _header(sample[:at], figures, known_only=True) is not None
+        or not any(map(heads_records, range(at + 1, min(at + 8, len(sample)))))
+    )
+
+
+def _header(above: list[Row], figures: list[int], known_only: bool = False) -> int | None:
+    """Of the rows that label the columns of figures, the one with most known names, then most names."""
+    scores = [
+        (sum(stem(cell) in KNOWN for cell in set(row)), len(set(filter(_is_word, row))), at)
+        for at, row in enumerate(above)
+        if sum(bool(row[column]) for column in figures) >= 0.75 * len(figures)
+    ]
+    best = max(scores, default=None)
+    return None if best is None or (known_only and best[0] < max(2, len(figures) / 2)) else best[-1]
+
+
+def _records(
+    cells: pd.DataFrame, anchored: pd.Series, anchor: int, dated: bool, start: int, header: int | None
+) -> pd.Index:
+    """The lines from `start` to the footer, less repeated headers and the titles between sections."""
+    keep = anchored.to_numpy(copy=True, dtype=bool)
+    last = len(keep) - 1 - keep[::-1].argmax()
+    keep[:start] = False
+    odd = (~keep).nonzero()[0]
+    odd = odd[odd >= start]
+    names = None if header is None else cells.iloc[header, :SAMPLE_COLUMNS].tolist()
+    for at, row in zip(odd, cells.iloc[odd, :SAMPLE_COLUMNS].to_numpy().tolist(), strict=True):
+        has_values = row != names and any(map(is_value, row))
+        if at < last:
+            keep[at] = has_values or (not dated and row != names)
+        else:
+            mistyped = row[anchor][:1].isdigit() or (not dated and is_missing(row[anchor]))
+            keep[at] = has_values and mistyped and keep[at - 1]
+    return cells.index[keep]
+
+
+def _groups(names: Row, neighbours: list[Row]) -> tuple[str, ...]:
+    """The second header row, such as tickers under Close, Close, High, High. A merged cell fills its span."""
+    named = [at for at, name in enumerate(names) if name]
+    for row in neighbours:
+        filled = tuple(accumulate(row, lambda left, cell: cell or left))
+        if len({names[at] for at in named}) < len({(names[at], filled[at]) for at in named}) == len(named):
+            return filled
+    return ("",) * len(names)

@@ -1,0 +1,178 @@
+"""Prices and returns from a file as its vendor, or a spreadsheet, wrote it."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from calibrant.errors import CalibrantWarning, InputError, check_choice
+from calibrant.io.atomic import PathLike
+from calibrant.io.columns import Columns, Source
+from calibrant.io.kinds import KINDS, infer_kind
+from calibrant.io.oddities import gap_notes, jump_notes, when
+from calibrant.io.reading import Reading, joint_returns
+from calibrant.io.table import naming, read_table
+
+__all__ = ["Reading", "SeriesFile", "describe", "joint_returns", "read_prices", "read_returns"]
+
+# Kenneth French's library, among others, writes these for a missing value.
+MISSING_CODES = (-99.99, -999.0, -9999.0)
+
+
+def read_prices(path: PathLike, column: str | None = None, **how: Any) -> pd.Series:
+    """The prices in a CSV, Excel or Parquet file, oldest first, without the dates that have none.
+
+    `column` defaults to the adjusted close, the close, or the only column of numbers. `how` takes the
+    keywords of `SeriesFile`, which are needed only where a refusal asks for them.
+    """
+    reading = SeriesFile(path, **how).levels(column)
+    if not reading.is_levels:
+        raise InputError(
+            f"{reading.source}, column {reading.series.name!r}: these are {KINDS[reading.kind]}, not prices; "
+            "use cb.read_returns, or pass kind='price'."
+        )
+    return _with_warnings(reading)
+
+
+def read_returns(path: PathLike, column: str | None = None, **how: Any) -> pd.Series:
+    """Decimal log returns, oldest first, from a file of prices or of returns; arguments as `read_prices`.
+
+    A likely split, a long gap, or an assumption about the kind of returns gives a `CalibrantWarning`.
+    """
+    return _with_warnings(SeriesFile(path, **how).returns(column))
+
+
+def _with_warnings(reading: Reading) -> pd.Series:
+    for note in reading.notes:
+        warnings.warn(f"{reading.source}: {note}", CalibrantWarning, stacklevel=3)
+    return reading.series
+
+
+class SeriesFile:
+    """A file of one series or many, parsed once. A fault in one series does not touch the others.
+
+    `kind` is one of "price", "simple", "log", "percent", "log-percent" and "gross"; `dayfirst` settles
+    01/02/2024 and `decimal` settles 1,234; `date_column` and `sheet` are names.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        kind: str | None = None,
+        dayfirst: bool | None = None,
+        decimal: str | None = None,
+        date_column: str | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        check_choice("kind", kind, (*KINDS, None))
+        check_choice("dayfirst", dayfirst, (True, False, None))
+        self.kind, self.dayfirst = kind, dayfirst
+        self.table = read_table(path, decimal=decimal, sheet=sheet, encoding=encoding)
+        self.columns = Columns(self.table, date_column, returns=kind not in (None, "price"))
+
+    @property
+    def assets(self) -> list[str]:
+        """The names of the file's series."""
+        return list(self.columns.assets)
+
+    @cached_property
+    def dates(self) -> pd.Series | None:
+        """Each record's date, by line number."""
+        if self.columns.date is None:
+            return None
+        stamps = self.table.dates(self.columns.date, self.dayfirst, self.columns.clock)
+        days = stamps.dt.normalize()
+        return days if days.nunique() == stamps.nunique() else stamps
+
+    def returns(self, column: str | None = None) -> Reading:
+        return self.levels(column).as_returns()
+
+    def levels(self, column: str | None = None) -> Reading:
+        """The prices of a series or, if the file holds returns, its decimal log returns."""
+        name, source = self.columns.choose(column)
+        table, position, dates = self.table, source.position, self.dates
+        numbers = self._numbers(source)
+        given = numbers[numbers.notna() & ~numbers.isin(MISSING_CODES)].rename(name)
+        percent_signs = bool(table.text(position).str.contains("[%\N{FULLWIDTH PERCENT SIGN}]").any())
+        with naming(f"{table.source}, column {name!r}"):
+            if given.empty:
+                raise InputError("there are no values.")
+            if dates is None:
+                values = given.set_axis(table.cells.index.get_indexer(given.index) + 1)
+                notes = ["No column of dates was found, so the rows are taken as oldest first."]
+            else:
+                values, notes = _by_date(given, dates), []
+            kind, assumed = (
+                (self.kind, ()) if self.kind else infer_kind(values, table.names[position], percent_signs)
+            )
+            series = values if kind == "price" else _as_log_returns(values, kind, percent_signs)
+        skipped = {
+            "without a value": len(numbers) - len(given),
+            "repeated": len(given) - len(values),
+            "of titles or notes": table.skipped,
+        }
+        return describe(series, table.source, kind, skipped, (*assumed, *notes))
+
+    def _numbers(self, source: Source) -> pd.Series:
+        if source.ticker is None:
+            return self.table.numbers(source.position)
+        rows = self.table.cells.iloc[self._rows_by_ticker[source.ticker]]
+        return replace(self.table, cells=rows).numbers(source.position)
+
+    @cached_property
+    def _rows_by_ticker(self) -> dict[str, np.ndarray]:
+        return self.table.cells.groupby(self.columns.ticker).indices
+
+
+def describe(
+    series: pd.Series,
+    source: str,
+    kind: str,
+    skipped: dict[str, int] | None = None,
+    notes: Iterable[str] = (),
+) -> Reading:
+    """The reading of a series of prices, or of log returns that were written as `kind`."""
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in (skipped or {}).items() if count)
+    summary = (
+        f"Read {source}: column {series.name!r}, {len(series):,} {KINDS[kind]}, "
+        f"{when(series.index[0])} to {when(series.index[-1])}; rows skipped: {reasons or 'none'}."
+    )
+    moves = np.log(series[series > 0]).diff().iloc[1:] if kind == "price" else series
+    notes = (*notes, *jump_notes(moves), *gap_notes(series.index))
+    return Reading(series, source, kind, kind == "price", summary, notes)
+
+
+def _by_date(values: pd.Series, dates: pd.Series) -> pd.Series:
+    """From values by line number to values by date, with exact repeats dropped."""
+    rows = pd.DataFrame({"date": dates[values.index], "value": values})
+    if (undated := rows["date"].isna()).any():
+        raise InputError(f"line {undated.idxmax()} has a value but no date; complete or delete it.")
+    if not rows["date"].is_unique:
+        rows = rows.drop_duplicates()
+        if (clashes := rows["date"].duplicated()).any():
+            day = rows["date"][clashes.idxmax()]
+            (line, one), (other_line, other) = rows["value"][rows["date"] == day].iloc[:2].items()
+            raise InputError(
+                f"{when(day)} has two values, {one:.10g} on line {line} and {other:.10g} on line {other_line}; "
+                "keep one row for each date."
+            )
+    return pd.Series(rows["value"].to_numpy(), pd.DatetimeIndex(rows["date"]), name=values.name).sort_index()
+
+
+def _as_log_returns(values: pd.Series, kind: str, percent_signs: bool) -> pd.Series:
+    decimals = values / 100 if "percent" in kind and not percent_signs else values
+    if kind.startswith("log"):
+        return decimals
+    simple = decimals - 1 if kind == "gross" else decimals
+    if (ruin := simple <= -1).any():
+        raise InputError(
+            f"read as {KINDS[kind]}, the value on {when(ruin.idxmax())} is a loss of {-simple[ruin].iloc[0]:.0%}, "
+            "which has no log return; check the cell, or the unit that --kind sets."
+        )
+    return np.log1p(simple)
