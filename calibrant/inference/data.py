@@ -47,6 +47,11 @@ class Data:
         return spread or float(np.abs(self.observed).max(initial=0.0)) or 1.0
 
     @cached_property
+    def typical_size(self) -> float:
+        """The sd that the median absolute value implies, which one wild value cannot move; never zero."""
+        return (float(np.median(np.abs(self.observed))) / 0.6745 if self.observed.size else 0.0) or self.scale
+
+    @cached_property
     def digest(self) -> str:
         """SHA-256 of the numbers, as little-endian doubles."""
         arrays = [self.given, *(self.covariates[name] for name in sorted(self.covariates))]

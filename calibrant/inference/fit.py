@@ -10,6 +10,7 @@ import pandas as pd
 
 from calibrant.errors import InputError, check_choice, check_count, check_level
 from calibrant.inference.arrays import Array, Seed, generator
+from calibrant.inference.carried import stored_states
 from calibrant.inference.diagnostics import Diagnostics
 from calibrant.inference.forecast import Forecast, Origin
 from calibrant.inference.laws.base import SeriesLaw, StateKind
@@ -124,6 +125,8 @@ class Fit:
     def origins(self) -> list[Origin]:
         """The law and its state after the data, at the draws that forecasts mix over."""
         laws = self._series_laws(FORECAST_DRAWS)
+        if (states := stored_states(self.sample_stats, self.spread_draws(FORECAST_DRAWS))) is not None:
+            return list(map(Origin, laws, states))
         with progress("Filtering"):
             return list(
                 thread_map(
@@ -131,9 +134,11 @@ class Fit:
                 )
             )
 
-    def forecast(self, horizon: int = 1, seed: Seed = None, paths: int | None = None) -> Forecast:
+    def forecast(
+        self, horizon: int = 1, seed: Seed = None, paths: int | None = None, short: bool = False
+    ) -> Forecast:
         """The gain over the next `horizon` dates: plug-in for a point fit, predictive for a posterior."""
-        return Forecast(self.objective, self.origins, horizon, paths, seed)
+        return Forecast(self.objective, self.origins, horizon, paths, seed, short)
 
     def predict(self, inputs: Any, **options: Any) -> pd.DataFrame:
         """The predictive mean and sd at new inputs, for models that take inputs."""

@@ -72,15 +72,22 @@ class Forecast:
 
     It mixes over the origins' parameters and their filtered states. One date ahead it is a closed form;
     further, it comes from simulated paths, which start from each origin equally often.
+    A `short` position gains what the series loses.
     """
 
     def __init__(
-        self, objective: Objective, origins: Sequence[Origin], horizon: int, paths: int | None, seed: Seed
+        self,
+        objective: Objective,
+        origins: Sequence[Origin],
+        horizon: int,
+        paths: int | None,
+        seed: Seed,
+        short: bool = False,
     ) -> None:
         check_count("horizon", horizon, 1, LONGEST_HORIZON)
         paths = min(400_000, 20_000_000 // horizon) if paths is None else paths
         check_count("paths", paths, 1, MOST_SIMULATED_DAYS // horizon)
-        self.horizon = horizon
+        self.horizon, self._side = horizon, -1.0 if short else 1.0
         self._model, self._data = objective.model, objective.data
         self._origins, self._path_count = origins, paths
         self._entropy = generator(seed).integers(2**63)
@@ -131,7 +138,7 @@ class Forecast:
     def outcomes(self) -> Array:
         """The gain along each path."""
         self._require_one_series()
-        return self._model.outcome(self._data, self.paths)
+        return self._side * self._model.outcome(self._data, self.paths)
 
     @cached_property
     def mixtures(self) -> Mixture:
@@ -139,7 +146,7 @@ class Forecast:
         self._require_one_series()
         y = self._data.y
         stacked = Mixture.stack([law.predictive(y, len(y), state) for law, state in self._origins])
-        return replace(stacked, loc=stacked.loc - self._model.loss_origin(self._data))
+        return replace(stacked, loc=self._side * (stacked.loc - self._model.loss_origin(self._data)))
 
     @cached_property
     def _pooled(self) -> Mixture:

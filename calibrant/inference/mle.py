@@ -33,6 +33,10 @@ class PointFit(Fit):
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
+        if self.record.get("engine") == "particle":
+            from calibrant.inference.particle_mle import ParticleUncertainty
+
+            return ParticleUncertainty(self)
         return Uncertainty(self.objective, self.free, self.loglik)
 
     @property
@@ -71,26 +75,32 @@ class PointFit(Fit):
 
     def update(self, new: Any, seed: Seed = None, **options: Any) -> "PointFit":
         """The estimate on the longer series, searched from this one."""
+        options = {"engine": self.record.get("engine")} | self.record.get("options", {}) | options
         return mle(self.model, self.model.extend(self.data, new), start=self.params, **options)
 
 
 def mle(
-    model: Model, data: Any, *, start: Any = None, seed: Seed = 0, engine: str = "exact", **options: Any
+    model: Model, data: Any, *, start: Any = None, seed: Seed = 0, engine: str | None = None, **options: Any
 ) -> PointFit:
     """Maximise the likelihood from the model's several starts, or from the parameters `start` alone.
 
     Priors play no part. `engine="particle"` uses a particle filter in place of the exact one, and takes
     that engine's `options`.
     """
-    check_choice("engine", engine, ("exact", "particle"))
     began = time.perf_counter()
     objective = Objective(model, data)
+    engine = engine or model.engine
+    check_choice("engine", engine, ("exact", "particle"))
     model.check_estimable(objective.data)
     layout = objective.layout
     with single_threaded_blas():
         starts = (
             objective.starts(generator(seed)) if start is None else [layout.unconstrain(layout.read(start))]
         )
+        if engine == "particle":
+            from calibrant.inference.particle_mle import estimate
+
+            return estimate(objective, starts, seed, **options)
         optimum = search(objective, starts, **options)
     return point_fit(objective, optimum, {"seconds": time.perf_counter() - began})
 

@@ -39,6 +39,8 @@ class Model(ABC):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """The settings behind each name that `--model` takes."""
     fewest_observations: ClassVar[int] = 20
+    engine: ClassVar[str] = "exact"
+    """The default of `cb.mle`."""
     sampler: ClassVar[str] = "auto"
     """The default of `cb.sample`."""
 

@@ -9,6 +9,7 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.compiled import LawGraph, log_prior_function
+from calibrant.inference.laws.base import SeriesLaw
 from calibrant.inference.model import Model
 from calibrant.inference.parameter import Values
 
@@ -36,6 +37,15 @@ class Objective:
     def loglik_at(self, values: Values) -> float:
         value = self.law(values).log_density(self.data.y)
         return value if np.isfinite(value) else -np.inf
+
+    def loglik_and_state(self, values: Values) -> tuple[float, Array | None]:
+        """With a series law's state after the data, which the same pass gives."""
+        law = self.law(values)
+        if not isinstance(law, SeriesLaw):
+            return self.loglik_at(values), None
+        terms, state = law.filter(self.data.y)
+        value = float(terms.sum())
+        return value if np.isfinite(value) else -np.inf, state
 
     def loglik(self, free: Array) -> float:
         return self.loglik_at(self.layout.constrain(free))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -86,7 +85,7 @@ def marginal_model(model: Model, data: Data) -> pm.Model:
         def logp(y: Tensor, *arrays: Tensor) -> Tensor:
             return replace(law, **dict(zip(names, arrays, strict=True))).logp(y)
 
-        def random(*arrays: Array, rng: np.random.Generator, size: Any) -> Array:
+        def random(*arrays: Array, rng: np.random.Generator) -> Array:
             return with_arrays(cls, settings, names, [np.array(a) for a in arrays]).simulate(len(data), rng)
 
         observe("y", data.y, list(fields.values()), logp, random, cls.__name__)
@@ -103,9 +102,16 @@ def observe(
 ) -> Tensor:
     """Observe all of `y` as one draw of a joint law. NaN stays in, for the law to treat as missing."""
     core = [",".join(f"i{position}_{axis}" for axis in range(x.ndim)) for position, x in enumerate(inputs)]
-    signature = f"({'),('.join(core)})->({','.join(f'o{axis}' for axis in range(y.ndim))})"
-    variable = pm.CustomDist.dist(*inputs, logp=logp, random=random, signature=signature, class_name=label)
-    variable.owner.op._supp_shape_from_params = lambda *args, **kwargs: y.shape
+    rows = ",".join(f"o{axis}" for axis in range(y.ndim))
+    # The first input only tells PyMC the shape of a draw.
+    variable = pm.CustomDist.dist(
+        pt.zeros(y.shape),
+        *inputs,
+        logp=lambda value, _, *arrays: logp(value, *arrays),
+        random=lambda _, *arrays, rng, size: random(*arrays, rng=rng),
+        signature=f"({'),('.join([rows, *core])})->({rows})",
+        class_name=label,
+    )
     return pm.modelcontext(None).register_rv(variable, name, observed=pt.as_tensor(y))
 
 

@@ -44,6 +44,12 @@ class Posterior(Fit):
         table = pd.DataFrame({"mean": self.params, "sd": sd, "lower": lower, "upper": upper})
         return table if self.diagnostics.table is None else table.join(self.diagnostics.table)
 
+    def update(self, new: Any, seed: Seed = None, **options: Any) -> "Posterior":
+        """The posterior given the later observations `new` as well, by reweighting these draws."""
+        from calibrant.inference.online import update
+
+        return update(self, new, seed, **options)
+
     def headline(self) -> str:
         return (
             f"{self.model.describe()} by MCMC on {len(self.data):,} observations: "

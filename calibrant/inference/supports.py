@@ -4,7 +4,8 @@ Each map is written once and runs on NumPy arrays and on PyTensor variables. It 
 so leading axes may be draws, or the rows of a matrix.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -55,10 +56,12 @@ class Real(Support):
 
 @dataclass(frozen=True)
 class Positive(Support):
-    """Above `lower`; `closed` lets a fixed value sit on it."""
+    """Above `lower`; `closed` lets a fixed value sit on it. The search keeps `least` to `most` above it."""
 
     lower: float = 0.0
     closed: bool = False
+    least: float = field(default=math.exp(-FAR), repr=False)
+    most: float = field(default=math.exp(FAR), repr=False)
 
     def constrain(self, free: Tensor) -> Tensor:
         return self.lower + namespace(free).exp(free)
@@ -73,7 +76,7 @@ class Positive(Support):
         return bool((value >= self.lower if self.closed else value > self.lower).all())
 
     def search_limits(self, free_shape: Shape) -> tuple[Any, Any]:
-        return -FAR, FAR
+        return math.log(self.least), math.log(self.most)
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Interval(Support):
     lower: float = 0.0
     upper: float = 1.0
     closed: bool = False
-    reach: float = FAR
+    reach: float = field(default=FAR, repr=False)
 
     def constrain(self, free: Tensor) -> Tensor:
         return self.lower + (self.upper - self.lower) / (1 + namespace(free).exp(-free))

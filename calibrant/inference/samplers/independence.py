@@ -13,6 +13,7 @@ import numpy as np
 from scipy import special
 
 from calibrant.inference.arrays import Array
+from calibrant.inference.carried import carried_states
 from calibrant.inference.chains import Chains, Settings, laplace_covariance, posterior_mode
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
@@ -31,6 +32,8 @@ class Batch(NamedTuple):
     points: Array
     loglik: Array
     log_posterior: Array
+    states: Array
+    """Objects: a series law's state after the data at each point, which forecasts and updates start from."""
 
     @property
     def log_weights(self) -> Array:
@@ -62,13 +65,14 @@ def run_after(history: list[Batch], objective: Objective, settings: Settings) ->
     return chains
 
 
-def warm_up(objective: Objective, settings: Settings) -> list[Batch]:
-    """Importance sampling from the Laplace approximation, refitting until it is good or stops improving."""
+def warm_up(objective: Objective, settings: Settings, first: Proposal | None = None) -> list[Batch]:
+    """Importance sampling from `first` or the Laplace approximation, refitted while that helps."""
     with progress("Warming up") as advance:
-        mode = posterior_mode(objective, settings.rng)
-        proposal = Proposal.around(mode, laplace_covariance(objective, mode), 6.0).defended(0.1)
-        count = 200 + 75 * len(mode)
-        history = [evaluate(objective, proposal, count, settings, advance)]
+        if first is None:
+            mode = posterior_mode(objective, settings.rng)
+            first = Proposal.around(mode, laplace_covariance(objective, mode), 6.0).defended(0.1)
+        count = 200 + 75 * objective.layout.size
+        history = [evaluate(objective, first, count, settings, advance)]
         while history[-1].efficiency < _GOOD_EFFICIENCY and len(history) < _WARM_UP_ROUNDS:
             if len(history) > 2 and 0.3 < history[-1].efficiency < 1.1 * history[-2].efficiency:
                 break
@@ -84,13 +88,16 @@ def evaluate(
     possible = np.flatnonzero(np.isfinite(log_prior))
     values = objective.layout.constrain(points[possible])
 
-    def loglik_of(row: int) -> float:
+    def filter_at(row: int) -> tuple[float, Array | None]:
         advance(1)
-        return objective.loglik_at({name: draws[row] for name, draws in values.items()})
+        return objective.loglik_and_state({name: draws[row] for name, draws in values.items()})
 
-    loglik = np.full(count, -np.inf)
-    loglik[possible] = list(thread_map(loglik_of, range(len(possible)), settings.cores, chunk=32))
-    return Batch(proposal, points, loglik, loglik + log_prior)
+    loglik, states = np.full(count, -np.inf), np.empty(count, dtype=object)
+    for row, result in zip(
+        possible, thread_map(filter_at, range(len(possible)), settings.cores, chunk=32), strict=True
+    ):
+        loglik[row], states[row] = result
+    return Batch(proposal, points, loglik, loglik + log_prior, states)
 
 
 def refit(history: list[Batch], rng: np.random.Generator) -> Proposal:
@@ -128,4 +135,5 @@ def _metropolis(batch: Batch, warm: Batch, thin: int, settings: Settings) -> Cha
     kept = visited[:, thin - 1 :: thin]
     acceptance = float((np.diff(visited) != 0).mean())
     record = {"sampler": "independence", "thin": thin, "acceptance": acceptance}
-    return Chains(pool.points[kept], {"lp": pool.log_posterior[kept], "loglik": pool.loglik[kept]}, record)
+    stats = {"lp": pool.log_posterior[kept], "loglik": pool.loglik[kept]}
+    return Chains(pool.points[kept], stats | carried_states(pool.states[kept].ravel(), kept.shape), record)

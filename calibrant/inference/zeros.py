@@ -1,0 +1,40 @@
+"""Returns of exactly zero, which would let a fitted variance collapse and the likelihood grow without bound."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.errors import InputError
+from calibrant.inference.data import Data
+
+
+def treat_zeros(data: Data) -> Data:
+    """Read a zero as a move too small to be quoted, and a run of them as a stale price.
+
+    The first two zeros of a run become a quarter of the smallest move so far, with alternating signs. The
+    rest, and any before the first move, are missing. No date's treatment depends on a later date.
+    """
+    zero = data.y == 0
+    if not zero.any():
+        return data
+    count = np.cumsum(zero)
+    place_in_run = count - np.maximum.accumulate(np.where(np.abs(data.y) > 0, count, 0))
+    smallest_move = np.fmin.accumulate(np.where(zero, np.nan, np.abs(data.y)))
+    stand_in = np.where(place_in_run <= 2, smallest_move / 4 * (-1.0) ** count, np.nan)
+    y = np.where(zero, stand_in, data.y)
+    stale = int(np.isnan(y[zero]).sum())
+    note = (
+        f"Returns of exactly zero: {count[-1]:,}. Of these, {count[-1] - stale:,} are read as moves too small to be "
+        f"quoted, and {stale:,} (the third or later in a row) as a stale price, so as missing."
+    )
+    return replace(data, y=y, untreated=data.y, notes=(*data.notes, note))
+
+
+def refuse_mostly_zeros(data: Data) -> None:
+    share = np.count_nonzero(data.given == 0) / max(np.count_nonzero(~np.isnan(data.given)), 1)
+    if share == 1:
+        raise InputError("The series is constant, so there is no variation to fit.")
+    if share > 0.5:
+        raise InputError(
+            f"{share:.0%} of the returns are exactly zero: the price is pegged or rarely quoted, so it has no volatility to fit."
+        )
