@@ -68,22 +68,25 @@ def _unpack_and_attempt(packed: bytes) -> Any:
 
 def _stream(client: Any, function: Callable[[Any], Any], jobs: Iterator[tuple[int, Any]]) -> Iterator[Any]:
     import cloudpickle
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker, as_completed
 
     def submit(packed: bytes) -> Any:
         return client.submit(_unpack_and_attempt, packed, pure=False)
 
     running: dict[Any, tuple[int, bytes]] = {}
+    finished = as_completed(loop=client.loop)
     suspects = []
     with _refusing_lost_scheduler():
         while True:
             room = JOBS_PER_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
             for position, job in islice(jobs, max(room, 0)):
                 packed = cloudpickle.dumps((function, job))
-                running[submit(packed)] = position, packed
+                future = submit(packed)
+                running[future] = position, packed
+                finished.add(future)
             if not running:
                 break
-            for future in wait(list(running), return_when="FIRST_COMPLETED").done:
+            for future in finished.next_batch():
                 position, packed = running.pop(future)
                 try:
                     yield position, future.result()
