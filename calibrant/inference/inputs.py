@@ -4,7 +4,7 @@ In the `Data` made here, `covariates["X"]` has shape (rows, inputs) and is alway
 `details["inputs"]` names its columns, and `details["named"]` says whether the user chose those names.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,8 @@ import pandas as pd
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
 from calibrant.inference.data import MOST_OBSERVATIONS, Data, describe_label, refuse_levels
+
+type Details = Mapping[str, Any]
 
 _DATED = pd.DatetimeIndex | pd.PeriodIndex
 
@@ -58,19 +60,20 @@ def as_pair(raw: Any, *, several: bool = False, keep_missing: bool = False, retu
     return Data(observed, y.index[kept], {"X": inputs[kept]}, name, notes=tuple(notes), details=details)
 
 
-def new_inputs(raw: Any, data: Data) -> Inputs:
+def new_inputs(raw: Any, fitted: Data | Details) -> Inputs:
     """Inputs to predict at, in the given order of rows. Named columns are matched to the fit's by name.
 
     For a fit with several inputs, a 1-D array or a Series is one row.
     """
-    names = data.details["inputs"]
+    details = fitted.details if isinstance(fitted, Data) else fitted
+    names = details["inputs"]
     if isinstance(raw, dict):
         raw = pd.DataFrame(raw, index=None if any(map(np.ndim, raw.values())) else [0])
-    if isinstance(raw, pd.DataFrame) or len(names) == 1 or _dimensions(raw, "X") == 2:
+    if len(names) == 1 or _dimensions(raw, "X") == 2:
         table = raw if _dimensions(raw, "X") else [raw]
     else:
         table = raw.to_frame().T if isinstance(raw, pd.Series) else [raw]
-    table = _as_table(_in_fitted_order(table, names, data.details["named"]), "X")
+    table = _as_table(_fitted_columns(table, details), "X")
     if table.shape[1] != len(names):
         raise InputError(
             f"The fit has {len(names)} inputs ({', '.join(names)}), but the new X has {table.shape[1]}."
@@ -87,17 +90,21 @@ def to_pair(data: Data) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
     return pd.DataFrame(data.covariates["X"], data.index, columns), data.to_pandas()
 
 
+def in_fitted_order(new: Any, details: Details) -> Any:
+    """A later pair `(X, y)`, which may be a single observation, with X's columns in the order of the fit."""
+    if not isinstance(new, tuple | list) or len(new) != 2:
+        return new
+    X, y = new
+    return (_fitted_columns(X, details), y) if _dimensions(y, "y") else (new_inputs(X, details).X, [y])
+
+
 def extended_pair(data: Data, new: Any, **options: bool) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
     """`data` followed by the rows of the pair `new`, for a model's `extend`. `options` go to `as_pair`.
 
     Dated returns must come after the last date; a table of them may bring new series.
     """
     names = data.details["inputs"]
-    if isinstance(new, tuple | list) and len(new) == 2:
-        one_row = _dimensions(new[1], "y") == 0
-        X = new_inputs(new[0], data).X if one_row else _in_fitted_order(new[0], names, data.details["named"])
-        new = X, [new[1]] if one_row else new[1]
-    later = as_pair(new, **options)
+    later = as_pair(in_fitted_order(new, data.details), **options)
     if len(later.details["inputs"]) != len(names):
         raise InputError(
             f"The fit has {len(names)} inputs, but the new X has {len(later.details['inputs'])}."
@@ -159,8 +166,9 @@ def _first_row(table: pd.DataFrame, flagged: Array) -> str:
     return describe_label(table.index[flagged.any(axis=1).argmax()])
 
 
-def _in_fitted_order(raw: Any, names: Sequence[str], named: bool) -> Any:
-    if not (named and isinstance(raw, pd.DataFrame) and _is_named(raw)):
+def _fitted_columns(raw: Any, details: Details) -> Any:
+    names = details["inputs"]
+    if not (details["named"] and isinstance(raw, pd.DataFrame) and _is_named(raw)):
         return raw
     table = raw.rename(columns=str)
     absent = [name for name in names if name not in table.columns]

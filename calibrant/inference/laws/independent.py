@@ -30,6 +30,10 @@ class IndependentLaw(Law):
         """Per field, the derivative of each value's log-density."""
 
     @abstractmethod
+    def cdf(self, y: Array) -> Array:
+        """The probability below each value."""
+
+    @abstractmethod
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """One draw of each value."""
 
@@ -69,6 +73,9 @@ class IndependentNormal(IndependentLaw):
         z = (y - self.loc) / self.scale
         return {"loc": z / self.scale, "scale": (z**2 - 1) / self.scale}
 
+    def cdf(self, y: Array) -> Array:
+        return special.ndtr((y - self.loc) / self.scale)
+
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return rng.normal(self.loc, self.scale, shape)
 
@@ -101,6 +108,9 @@ class IndependentStudent(IndependentLaw):
             "nu": (digammas - np.log1p(z**2 / nu) + excess / nu) / 2,
         }
 
+    def cdf(self, y: Array) -> Array:
+        return special.stdtr(self.nu, (y - self.loc) / self.scale)
+
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         return self.loc + self.scale * rng.standard_t(self.nu, shape)
 
@@ -130,6 +140,9 @@ class IndependentBeta(IndependentLaw):
             "logit": (by_a - by_b) * a * b / self.precision,
             "precision": (a * by_a + b * by_b) / self.precision + special.digamma(self.precision),
         }
+
+    def cdf(self, y: Array) -> Array:
+        return special.betainc(*self.shapes(), np.clip(y, 0.0, 1.0))
 
     def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         # Small shapes give draws that round to 0 or 1, where the density is not defined.

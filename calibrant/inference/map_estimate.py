@@ -1,0 +1,112 @@
+"""The mode of the posterior: ridge regression under normal priors, and the lasso under Laplace priors."""
+
+import time
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from calibrant.errors import ConvergenceWarning, InputError
+from calibrant.inference.arrays import Array, Seed, Tensor, generator
+from calibrant.inference.compiled import log_prior_function
+from calibrant.inference.evaluate import one_draw
+from calibrant.inference.fit import Fit
+from calibrant.inference.model import Model
+from calibrant.inference.objective import Objective
+from calibrant.inference.optimise import maximise
+from calibrant.inference.parallel import single_threaded_blas
+from calibrant.inference.parameter import Layout, Parameter, Values
+from calibrant.inference.priors import Prior
+from calibrant.inference.supports import Real, Shape, Support
+
+
+class MapFit(Fit):
+    """The parameters of highest posterior density, each on its own scale."""
+
+    def headline(self) -> str:
+        return f"{self.model.describe()} at the posterior mode, on {len(self.data):,} observations"
+
+    def update(self, new: Any, seed: Seed = None, **options: Any) -> "MapFit":
+        return map_estimate(self.model, self.model.extend(self.data, new), **options)
+
+
+def map_estimate(model: Model, data: Any, *, seed: Seed = 0) -> MapFit:
+    """Maximise likelihood times prior. A Laplace prior on a real parameter can put it exactly at `mu`."""
+    began = time.perf_counter()
+    objective = Objective(model, data)
+    model.check_estimable(objective.data)
+    values, converged = objective.layout.constrain(np.zeros(objective.layout.size)), True
+    if objective.layout.size:
+        with single_threaded_blas():
+            values, converged = _mode(objective, generator(seed))
+    problems = [] if converged else ["The search for the mode stopped while the density was still rising."]
+    for problem in problems:
+        warnings.warn(problem, ConvergenceWarning, stacklevel=2)
+    record = {"method": "map", "problems": problems, "seconds": time.perf_counter() - began}
+    return MapFit(objective, one_draw(values), record)
+
+
+def _mode(objective: Objective, rng: np.random.Generator) -> tuple[Values, bool]:
+    """A coordinate with a kink is split as kink + up - down, which makes its penalty linear on a box."""
+    layout = objective.layout
+    centres, rates = np.zeros((2, layout.size))
+    for p in filter(_is_kinked, layout.free):
+        mu, b = (np.broadcast_to(p.prior.arguments[name], p.shape) for name in ("mu", "b"))
+        if not (b > 0).all():
+            raise InputError(f"The prior {p.prior.describe(p.name)} needs a positive b.")
+        centres[layout.slices[p.name]], rates[layout.slices[p.name]] = (
+            p.unconstrain(mu).ravel(),
+            (p.unit / b).ravel(),
+        )
+    split = np.flatnonzero(rates)
+    log_prior = log_prior_function(Layout(list(map(_smooth_part, layout.free)), {}))
+
+    def join(point: Array) -> Array:
+        free = centres + point[: layout.size]
+        free[split] -= point[layout.size :]
+        return free
+
+    def log_density(point: Array) -> tuple[float, Array]:
+        free = join(point)
+        (priors, _, prior_slope), (value, slope) = log_prior(free), objective.loglik_gradient(free)
+        penalty = np.concatenate([rates, rates[split]])
+        value += priors.sum() - penalty @ point
+        if not np.isfinite(value):
+            return -np.inf, np.zeros_like(point)
+        slope = slope + prior_slope
+        return value, np.concatenate([slope, -slope[split]]) - penalty
+
+    limits = np.concatenate([layout.limits, layout.limits[:, split]], axis=1)
+    limits[0, split] = limits[0, layout.size :] = 0.0
+    offsets = (start - centres for start in objective.starts(rng))
+    starts = [np.clip(np.concatenate([offset, -offset[split]]), *limits) for offset in offsets]
+    optimum = maximise(log_density, starts, limits, objective.data.observed.size)
+    free = join(optimum.free)
+    values = layout.constrain(free)
+    for p in filter(_is_kinked, layout.free):
+        at_kink = (free == centres)[layout.slices[p.name]].reshape(p.shape)
+        values[p.name] = np.where(at_kink, p.prior.arguments["mu"], values[p.name])
+    return values, optimum.converged
+
+
+def _is_kinked(p: Parameter) -> bool:
+    laplace = p.prior.family == "Laplace" and p.prior.on == "x" and set(p.prior.arguments) == {"mu", "b"}
+    return laplace and isinstance(p.support, Real)
+
+
+def _smooth_part(p: Parameter) -> Parameter:
+    return replace(p, support=_WithoutJacobian(p.support), prior=Prior("Flat") if _is_kinked(p) else p.prior)
+
+
+@dataclass(frozen=True)
+class _WithoutJacobian(Support):
+    """Free coordinates that only move the search, and leave the density as it is."""
+
+    support: Support
+
+    def constrain(self, free: Tensor) -> Tensor:
+        return self.support.constrain(free)
+
+    def free_shape(self, shape: Shape) -> Shape:
+        return self.support.free_shape(shape)
