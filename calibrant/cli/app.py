@@ -1,5 +1,6 @@
 """The `calibrant` program: finds the commands, and turns a user's mistake into one sentence."""
 
+import os
 import sys
 import warnings
 from importlib import import_module
@@ -24,6 +25,7 @@ for module in iter_modules(commands.__path__):
 def main() -> None:
     # Commands print a fit's problems and notes themselves.
     warnings.simplefilter("ignore", CalibrantWarning)
+    os.environ["MPLBACKEND"] = "agg"
     try:
         app()
     except (InputError, OSError) as error:

@@ -1,9 +1,14 @@
 """What commands print. Results go to standard output, and all else to standard error."""
 
+import os
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
+
+from calibrant.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,6 +18,25 @@ FAILED_DIAGNOSTICS = 3
 
 def say(line: str) -> None:
     typer.echo(line, err=True)
+
+
+def working(description: str) -> AbstractContextManager[Any]:
+    from calibrant.progress import progress
+
+    return progress(description)
+
+
+def require_folder(folder: Path) -> None:
+    """Refuse, before long work, a folder that could not be written to after it."""
+    existing = next(
+        path
+        for path in (folder.expanduser().absolute(), *folder.expanduser().absolute().parents)
+        if path.exists()
+    )
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise InputError(
+            f"Cannot write to {folder}: {existing} is {'read-only' if existing.is_dir() else 'a file'}."
+        )
 
 
 def print_table(table: "pd.DataFrame", title: str = "") -> None:

@@ -13,13 +13,13 @@ import pandas as pd
 
 from calibrant.errors import ConvergenceWarning, check_choice, check_count, check_level
 from calibrant.inference import samplers
-from calibrant.inference.arrays import Seed, generator
+from calibrant.inference.arrays import Array, Seed, generator
 from calibrant.inference.chains import Chains, Settings
 from calibrant.inference.diagnostics import Diagnostics, diagnose
 from calibrant.inference.fit import Fit
 from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
-from calibrant.inference.parallel import count_cores, single_threaded_blas
+from calibrant.inference.parallel import count_cores, single_threaded_blas, thread_map
 
 MOST_STORED_VALUES = 200_000_000
 
@@ -43,6 +43,24 @@ class Posterior(Fit):
         sd = self.flat_draws.std().where(self.layout.is_free, 0.0)
         table = pd.DataFrame({"mean": self.params, "sd": sd, "lower": lower, "upper": upper})
         return table if self.diagnostics.table is None else table.join(self.diagnostics.table)
+
+    @cached_property
+    def log_priors(self) -> Array:
+        """Each free parameter's log prior density, with a row per draw."""
+        free = self.layout.unconstrain(self.draws, self.shape).reshape(self.draw_count, -1)
+        return np.array([self.objective.log_priors(point) for point in free])
+
+    @cached_property
+    def logliks(self) -> Array:
+        """The log-likelihood of each draw."""
+        if "loglik" in self.sample_stats:
+            return self.sample_stats["loglik"].ravel()
+        each = thread_map(
+            lambda draw: self.objective.loglik_at(self.values_at(draw)),
+            range(self.draw_count),
+            self.record.get("cores"),
+        )
+        return np.fromiter(each, float)
 
     def update(self, new: Any, seed: Seed = None, **options: Any) -> "Posterior":
         """The posterior given the later observations `new` as well, by reweighting these draws."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import optimize, special
@@ -180,7 +181,7 @@ def _find_crossing(function: Callable[[float], float], start: float, end: float)
     """Walk from `start` to where `function` turns positive, and call it last there, or at `end`."""
     known = {start: -1.0}
     steps = np.linspace(start, end, int(np.ceil(abs(end - start) / 2.5)) + 1)
-    for before, position in zip(steps, steps[1:], strict=False):
+    for before, position in pairwise(steps):
         known[position] = function(position)
         if known[position] > 0:
             function(

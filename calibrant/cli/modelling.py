@@ -1,0 +1,57 @@
+"""The options that choose a model, its priors and its fixed values."""
+
+import ast
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from calibrant.errors import InputError
+
+if TYPE_CHECKING:
+    from calibrant.inference.model import Model
+    from calibrant.inference.priors import Prior
+
+DEFAULT_MODEL = "svl"
+
+Priors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--prior",
+        help="Such as 'sigma^2=InverseGamma(alpha=2.5, beta=0.025)'. May be repeated.",
+        show_default=False,
+    ),
+]
+Fixed = Annotated[
+    list[str] | None, typer.Option("--fix", help="Such as phi=0.98. May be repeated.", show_default=False)
+]
+
+
+def build_model(name: str, priors: list[str] | None = None, fixed: list[str] | None = None) -> "Model":
+    from calibrant.models.catalog import named_model
+
+    return named_model(name, priors=dict(map(_prior, priors or ())), fixed=dict(map(_fixed, fixed or ())))
+
+
+def _fixed(text: str) -> tuple[str, Any]:
+    name, _, value = text.partition("=")
+    try:
+        return name.strip(), ast.literal_eval(value.strip())
+    except (SyntaxError, ValueError):
+        raise InputError(f"--fix takes a name and a number, such as phi=0.98, not {text!r}.") from None
+
+
+def _prior(text: str) -> tuple[str, "Prior"]:
+    from calibrant.inference.priors import Prior
+
+    name, _, distribution = text.partition("=")
+    try:
+        match ast.parse(distribution.strip(), mode="eval").body:
+            case ast.Call(func=ast.Name(id=family), args=[], keywords=keywords):
+                return name.strip(), Prior(
+                    family, **{str(word.arg): ast.literal_eval(word.value) for word in keywords}
+                )
+    except (SyntaxError, ValueError):
+        pass
+    raise InputError(
+        f"--prior takes a name and a PyMC distribution with named arguments, such as 'mu=Normal(mu=-9, sigma=1)', not {text!r}."
+    )

@@ -1,0 +1,34 @@
+"""How a fit was made."""
+
+from typing import Any
+
+from calibrant.inference.fit import Fit
+from calibrant.inference.mle import PointFit
+from calibrant.inference.sample import Posterior
+from calibrant.inference.storage import versions
+
+
+def describe_fit(fit: Fit) -> dict[str, Any]:
+    """What a validator needs to repeat a fit."""
+    data = fit.data
+    described: dict[str, Any] = {
+        "model": fit.model.describe(),
+        "data": {
+            "name": data.name,
+            "observations": len(data),
+            "first": data.label(0),
+            "last": data.label(-1),
+            "sha256": data.digest,
+        },
+        "fixed": fit.layout.fixed,
+    }
+    if isinstance(fit, PointFit):
+        described["loglik"] = fit.loglik
+    if isinstance(fit, Posterior):
+        described["priors"] = [p.prior.describe(p.name) for p in fit.layout.free]
+        described["sampling"] = {
+            "chains": fit.shape[0],
+            "draws": fit.shape[1],
+            "divergences": fit.diagnostics.divergences,
+        } | fit.record
+    return described | {"versions": versions()}

@@ -1,0 +1,96 @@
+"""The risk report: a comparison of the two calibrations, written for a risk manager."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from calibrant.io.atomic import PathLike
+from calibrant.plots.checks import plot_calibration, plot_chains
+from calibrant.plots.comparison import plot_risk
+from calibrant.plots.series import plot_states
+from calibrant.report.page import write_page
+from calibrant.report.provenance import describe_fit
+from calibrant.risk.checks import one_step_pit, predictive_checks, prior_sensitivity
+from calibrant.risk.compare import Comparison
+from calibrant.risk.money import money_table
+
+_MATERIAL = 0.05
+"""A predictive figure this far from the plug-in, relatively, is called material."""
+_PLOTTED_DRAWS = 100
+
+
+def risk_figures(
+    comparison: Comparison, position: float | None = None, source: str = "", notes: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Every number in the report. Risk figures are in the data's unit."""
+    point, posterior, risk = comparison.point, comparison.posterior, comparison.risk
+    assert risk is not None
+    in_money = position is not None and point.model.observes == "returns"
+    return {
+        "ok": not comparison.problems,
+        "problems": comparison.problems,
+        "finding": _finding(comparison, risk),
+        "unit": "log return, as a decimal" if point.model.observes == "returns" else "the unit of the series",
+        "position": {"side": "short" if comparison.short else "long", "amount": position},
+        "risk": risk,
+        "money": money_table(risk, point, posterior, comparison.measures, position, comparison.seed)
+        if position and in_money
+        else None,
+        "interval_level": comparison.level,
+        "parameters": comparison.table,
+        "disagreements": comparison.findings,
+        "loglik": point.loglik,
+        "predictive_checks": predictive_checks(posterior, comparison.seed),
+        "prior_sensitivity": prior_sensitivity(posterior) if posterior.layout.size else pd.DataFrame(),
+        "notes": list(dict.fromkeys([*notes, *point.notes, *posterior.notes])),
+        "source": source,
+        "seconds": comparison.seconds,
+    } | describe_fit(posterior)
+
+
+def write_report(
+    comparison: Comparison,
+    folder: PathLike,
+    position: float | None = None,
+    source: str = "",
+    notes: Sequence[str] = (),
+) -> tuple[Path, dict[str, Any]]:
+    """Write report.html and report.json. Returns the page's path and the figures."""
+    posterior, returns = comparison.posterior, comparison.posterior.model.observes == "returns"
+    states = posterior.states("filtered", draws=_PLOTTED_DRAWS)
+    figures = risk_figures(comparison, position, source, notes) | {"latest_state": states.iloc[-1]}
+    free_draws = posterior.flat_draws.loc[:, posterior.layout.is_free]
+    pictures = {
+        "risk": plot_risk(
+            figures["risk"], 100 if returns else 1, "Loss, % log return" if returns else "Loss"
+        ),
+        "states": plot_states(posterior.data.to_pandas(), states, "Filtered, with 90% band"),
+        "calibration": plot_calibration(one_step_pit(comparison.point)),
+    }
+    if not free_draws.empty:
+        pictures |= {"parameters": comparison.plot(), "chains": plot_chains(free_draws, posterior.shape[0])}
+    return write_page(folder, "report", figures, pictures=pictures, percent=returns), figures
+
+
+def _finding(comparison: Comparison, risk: pd.DataFrame) -> list[str]:
+    returns = comparison.point.model.observes == "returns"
+
+    def amount(value: float) -> str:
+        return f"{100 * value:.3g}%" if returns else f"{value:.4g}"
+
+    change = (risk["difference"] / risk["plug_in"].abs()).where(risk["distinguishable"], 0.0)
+    largest = change.abs().idxmax()
+    if not risk["distinguishable"].any():
+        verdict = "With and without parameter uncertainty, the risk figures are not distinguishable."
+    else:
+        size = "matters here" if abs(change[largest]) >= _MATERIAL else "changes little here"
+        direction = "raises" if change[largest] > 0 else "lowers"
+        verdict = f"Parameter uncertainty {size}: at most it {direction} the {largest} by {abs(change[largest]):.1%} of its value."
+    return [verdict] + [
+        f"The {name} is {amount(row.predictive)} with parameter uncertainty and {amount(row.plug_in)} without it"
+        f"{'' if row.distinguishable else ', a gap within simulation error'}. "
+        f"Nine in ten plausible calibrations put it below {amount(row.draws_90)}."
+        for name, row in risk.iterrows()
+    ]
