@@ -1,0 +1,174 @@
+"""The layouts of option files, each turned into one table with a row per quote.
+
+CBOE's exports and some plain tables set calls and puts side by side; yfinance's and most plain tables
+have a row per option. Nothing is judged here: a value that a file does not give is NaN.
+"""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from calibrant.errors import InputError
+from calibrant.io.dates import parse_dates
+from calibrant.io.numbers import parse_numbers
+from calibrant.io.table import Table
+
+DAYS_A_YEAR = 365.0
+CLOSE = pd.Timedelta(hours=16)
+
+_MARKET = {
+    "forward": ("forward", "fwd", "forward price", "F"),
+    "spot": ("spot", "underlying price", "spot price", "underlying last", "stock price", "S"),
+    "discount": ("discount", "discount factor", "df"),
+    "rate": ("rate", "interest rate", "risk free rate", "r"),
+    "dividend_yield": ("dividend yield", "div yield", "q"),
+}
+_YEARS = ("maturity", "T", "time to maturity", "time to expiry", "maturity years", "years", "ttm", "tau")
+_DAYS = ("days to expiry", "days to expiration", "days to maturity", "maturity days", "dte", "days")
+_EXPIRY = ("expiry", "expiration", "expiration date", "expiry date", "maturity date", "exdate")
+_AS_OF = ("spot date", "quote date", "as of", "valuation date", "trade date", "date")
+_TYPE = ("option type", "type", "call put", "put call", "cp flag", "cp", "right", "kind", "is call", "call")
+_IS_CALL = dict.fromkeys(("c", "call", "calls", "true", "1"), 1.0) | dict.fromkeys(
+    ("p", "put", "puts", "false", "0", "-1"), 0.0
+)
+_VOLATILITY = ("iv", "implied volatility", "implied vol", "mid iv", "volatility", "vol", "sigma")
+_CONTRACT = r"^(?P<root>[A-Z]+\d?)\s*(?P<expiry>\d{6})(?P<type>[CP])\d{8}$"
+_STAMP = re.compile(r"(?:Date:)?\s*(.*\d{4})\s*(?:at|@)\s*(\d+:\d+\s*(?:[AP]M)?)")
+
+
+def raw_quotes(table: Table, dayfirst: bool | None) -> pd.DataFrame:
+    """source, line, root, as_of, expiry, maturity, strike, call, bid, ask, bid_iv, ask_iv, and market data."""
+    shared = _strikes_and_market(table)
+    contracts = _contracts(table, table.find("contract symbol", "calls", "option symbol", "symbol"))
+    shared["root"] = contracts["root"].fillna("")
+    shared = shared.assign(**_times(table, contracts["expiry"], dayfirst))
+    sides = _side_by_side(table) or [_row_per_option(table, contracts["type"])]
+    quotes = pd.concat([shared.assign(**side) for side in sides]).rename_axis("line").reset_index()
+    absent = {name: np.nan for name in ("bid", "ask", "bid_iv", "ask_iv") if name not in quotes}
+    return quotes.assign(source=table.source, **absent)
+
+
+def _strikes_and_market(table: Table) -> pd.DataFrame:
+    market = {name: _numbers(table, *names) for name, names in _MARKET.items()}
+    strike = _numbers(table, "strike", "strike price", "strikes", "K")
+    if strike is None and (strike := _numbers(table, "moneyness")) is not None:
+        market["forward"] = 1.0
+    if strike is None:
+        raise InputError(
+            f"{table.source} is not an option chain: it has no strike column among {', '.join(table.names)}."
+        )
+    if market["spot"] is None and table.find("calls"):
+        market["spot"] = _cboe_spot(table)
+    return pd.DataFrame({"strike": strike} | market, dtype=float)
+
+
+def _contracts(table: Table, positions: list[int]) -> pd.DataFrame:
+    """The root, expiry and type inside symbols such as SPXW190517C02850000."""
+    symbols = table.text(positions[0] if positions else 0)
+    return symbols.str.upper().str.extract(_CONTRACT)
+
+
+def _times(table: Table, symbol_expiry: pd.Series, dayfirst: bool | None) -> dict[str, object]:
+    expiry = pd.to_datetime(symbol_expiry, format="%y%m%d", errors="coerce")
+    maturity = None
+    for position in [*table.find(*_EXPIRY)[:1], *table.find(*_YEARS)[:1]]:
+        if (years := _years(table, position)) is not None:
+            maturity = years
+        elif expiry.isna().any():
+            expiry = table.dates(position, dayfirst).dt.normalize()
+    if maturity is None and (days := _numbers(table, *_DAYS)) is not None:
+        maturity = days / DAYS_A_YEAR
+    as_of = _as_of(table, dayfirst) if maturity is None else pd.NaT
+    return {"expiry": expiry, "maturity": np.nan if maturity is None else maturity, "as_of": as_of}
+
+
+def _years(table: Table, position: int) -> pd.Series | None:
+    """Expiry and maturity columns hold either years or dates, and some dates are spelled as numbers."""
+    try:
+        values = table.numbers(position)
+    except InputError:
+        return None
+    return values if values.median() < 10_000 else None
+
+
+def _as_of(table: Table, dayfirst: bool | None) -> pd.Series | pd.Timestamp:
+    """When the quotes were taken: CBOE's stamp, a date column, or the day of the latest trade."""
+    for cells in table.preamble:
+        if stamp := _STAMP.match(" ".join(cells)):
+            return parse_dates(pd.Series([stamp[1]])).iloc[0] + _time_of_day(stamp[2])
+    if found := table.find(*_AS_OF):
+        return table.dates(found[0], dayfirst).dt.normalize() + CLOSE
+    if found := table.find("last trade date"):
+        return table.dates(found[0], dayfirst).dt.normalize().max() + CLOSE
+    return pd.NaT
+
+
+def _time_of_day(text: str) -> pd.Timedelta:
+    moment = pd.Timestamp(f"2000-01-01 {text}")
+    return moment - moment.normalize()
+
+
+def _cboe_spot(table: Table) -> float | None:
+    """The cell beside the underlying's name, on the line above the stamp."""
+    for above, cells in zip(table.preamble, table.preamble[1:], strict=False):
+        if _STAMP.match(" ".join(cells)) and len(above) > 1:
+            return float(parse_numbers(pd.Series([above[1].removeprefix("Last:").strip()])).iloc[0])
+    return None
+
+
+def _side_by_side(table: Table) -> list[dict[str, object]]:
+    bids, asks = table.find("bid"), table.find("ask")
+    if len(bids) == len(asks) == 2:
+        puts_first = table.find("puts") and table.find("calls") and table.find("puts") < table.find("calls")
+        return [
+            {"call": float(call), "bid": table.numbers(bid), "ask": table.numbers(ask)}
+            for call, bid, ask in zip((not puts_first, bool(puts_first)), bids, asks, strict=True)
+        ]
+    sides: list[dict[str, object]] = []
+    for side in ("call", "put"):
+        bare = (side,) if table.find("call") and table.find("put") else ()
+        prices = _two_sided(
+            table,
+            (f"{side} bid", f"bid {side}", f"{side[0]} bid"),
+            (f"{side} ask", f"ask {side}", f"{side[0]} ask"),
+            (f"{side} mid", f"{side} price", *bare),
+        )
+        if prices:
+            sides.append({"call": float(side == "call"), "bid": prices[0], "ask": prices[1]})
+    return sides
+
+
+def _row_per_option(table: Table, symbol_type: pd.Series) -> dict[str, object]:
+    """Bid and ask come before a single figure, since a vendor's own volatility rests on its own forward."""
+    found = table.find(*_TYPE)
+    call = (
+        (table.text(found[0]) if found else symbol_type).str.strip().str.lower().map(_IS_CALL).astype(float)
+    )
+    for bid, ask, names in [
+        ("bid_iv", "ask_iv", (("bid iv", "iv bid", "bid vol"), ("ask iv", "iv ask", "ask vol"), ())),
+        ("bid", "ask", (("bid", "bid price", "best bid"), ("ask", "ask price", "offer", "best offer"), ())),
+        ("bid_iv", "ask_iv", ((), (), _VOLATILITY)),
+        ("bid", "ask", ((), (), ("mid", "mid price", "price", "premium", "settle", "last price", "last"))),
+    ]:
+        if sides := _two_sided(table, *names):
+            if bid == "bid" and call.isna().all():
+                raise InputError(f"{table.source} has prices, but no type column that says call or put.")
+            return {"call": call, bid: sides[0], ask: sides[1]}
+    raise InputError(
+        f"{table.source} has no quotes: it needs the columns bid and ask, price, bid_iv and ask_iv, or iv."
+    )
+
+
+def _two_sided(
+    table: Table, bids: tuple[str, ...], asks: tuple[str, ...], mids: tuple[str, ...]
+) -> tuple[pd.Series, pd.Series] | None:
+    bid, ask = _numbers(table, *bids), _numbers(table, *asks)
+    if bid is None or ask is None:
+        bid = ask = _numbers(table, *mids)
+    return None if bid is None else (bid, ask)
+
+
+def _numbers(table: Table, *names: str) -> pd.Series | None:
+    found = table.find(*names)
+    return table.numbers(found[0]) if found else None
