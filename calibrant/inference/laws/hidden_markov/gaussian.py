@@ -1,0 +1,158 @@
+"""Gaussian and Student-t emissions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import optimize, special
+
+from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.kernels import hmm_emissions
+from calibrant.inference.laws.base import Gradient
+from calibrant.inference.laws.hidden_markov.checks import check_above
+from calibrant.inference.laws.hidden_markov.estimation import (
+    EMPTY,
+    FLOOR,
+    Estimable,
+    guess_weights,
+    typical_spread,
+)
+from calibrant.inference.mixture import Mixture
+
+NU_RANGE = (2.2, 1000.0)
+"""Where an estimate of nu may lie. Nearer to 2, a regime could collapse while its sd stayed large."""
+
+
+def each_regime(value: Tensor, regimes: int) -> Array:
+    return np.full(regimes, value) if isinstance(value, float) else value
+
+
+def shaped_like(field: Tensor, by_regime: Array) -> Tensor:
+    """Sums by regime, added together for a field that the regimes share."""
+    return float(by_regime.sum()) if isinstance(field, float) else by_regime
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianHMM(Estimable):
+    """y[t] = mean[s[t]] + sd[s[t]] e[t], with e standard normal. A scalar is shared by all regimes."""
+
+    mean: Tensor
+    sd: Tensor
+
+    shapes: ClassVar = {"mean": ("k", ""), "sd": ("k", "")}
+
+    @property
+    def _loc(self) -> Array:
+        return each_regime(self.mean, self.regimes)
+
+    @property
+    def _scale(self) -> Array:
+        return each_regime(self.sd, self.regimes)
+
+    def log_emissions(self, y: Array, start: int = 0) -> Array:
+        return hmm_emissions.gaussian_table(y[start:], self._loc, self._scale)
+
+    def emission_gradient(self, y: Array, weights: Array) -> Gradient:
+        count, first, second = hmm_emissions.gaussian_sums(y, self._loc, self._scale, weights)
+        return {
+            "mean": shaped_like(self.mean, first / self.sd),
+            "sd": shaped_like(self.sd, (second - count) / self.sd),
+        }
+
+    def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
+        return self._loc[states] + self._scale[states] * rng.standard_normal(states.shape)
+
+    def check_emissions(self, y: Array) -> None:
+        check_above("mean", self.mean)
+        check_above("sd", self.sd, 0.0)
+
+    def mixture(self, weights: Array, y: Array, start: int) -> Mixture:
+        return Mixture(weights, self._loc, self._scale)
+
+    def summaries(self, probabilities: Array) -> dict[str, Array]:
+        spread = (self._loc[:, None] - self._loc @ probabilities) ** 2 + np.reshape(self.sd, (-1, 1)) ** 2
+        return {"volatility": np.sqrt((probabilities * spread).sum(axis=0))}
+
+    def rank(self) -> Array:
+        return self._loc if isinstance(self.sd, float) else self.sd
+
+    def maximise(self, y: Array, weights: Array, least_sd: Any) -> dict[str, Any]:
+        count, first, second = hmm_emissions.gaussian_sums(y, self._loc, self._scale, weights)
+        mean, scale = self._weighted_moments(self.sd, count, count, first, second)
+        return {"mean": mean, "sd": np.maximum(scale, least_sd)}
+
+    def _weighted_moments(
+        self, scale: Tensor, count: Array, pulls: Array, first: Array, second: Array
+    ) -> tuple[Tensor, Tensor]:
+        """The next location and then the next scale, from sums of the values standardised by the present ones."""
+        if isinstance(self.mean, float):
+            shift = (first / scale).sum() / (pulls / scale**2).sum()
+        else:
+            shift = scale * first / (pulls + EMPTY)
+        z = shift / scale
+        squares = shaped_like(self.sd, np.maximum(second - z * (2 * first - z * pulls), 0.0))
+        return self.mean + shift, scale * np.sqrt((squares + EMPTY) / (shaped_like(self.sd, count) + EMPTY))
+
+    @classmethod
+    def guess(cls, y: Array, regimes: int, attempt: int, rng: np.random.Generator, shared: str = "") -> Self:
+        """`shared` may name "mean" or "sd". One attempt in three splits by level, and the others by size."""
+        centre, spread = float(np.nanmean(y)), typical_spread(y)
+        by_level = shared == "sd" or (not shared and attempt % 3 == 2)
+        transition, weights = guess_weights(
+            y if by_level else np.abs(y - np.nanmedian(y)), regimes, attempt, rng
+        )
+        level: dict[str, Any] = {"mean": centre, "sd": spread}
+        flat = cls(transition, **{n: v if n == shared else np.full(regimes, v) for n, v in level.items()})
+        return replace(flat, **GaussianHMM.maximise(flat, y, weights, FLOOR * spread))
+
+
+@dataclass(frozen=True, eq=False)
+class StudentHMM(GaussianHMM):
+    """The same with e Student-t on `nu` degrees of freedom, scaled to unit variance. Regimes share `nu`."""
+
+    nu: Tensor = 8.0
+
+    shapes: ClassVar = GaussianHMM.shapes | {"nu": ("",)}
+
+    @cached_property
+    def _scale(self) -> Array:
+        return each_regime(self.sd, self.regimes) * np.sqrt(1 - 2 / self.nu)
+
+    def log_emissions(self, y: Array, start: int = 0) -> Array:
+        log_peak = -special.betaln(self.nu / 2, 0.5) - np.log(self.nu) / 2
+        return hmm_emissions.student_table(y[start:], self._loc, self._scale, self.nu, log_peak)
+
+    def emission_gradient(self, y: Array, weights: Array) -> Gradient:
+        nu = self.nu
+        count, _, first, second, logs = hmm_emissions.student_sums(y, self._loc, self._scale, nu, weights)
+        by_nu = count * (special.digamma((nu + 1) / 2) - special.digamma(nu / 2)) - logs
+        return {
+            "mean": shaped_like(self.mean, first / self._scale),
+            "sd": shaped_like(self.sd, (second - count) / self.sd),
+            "nu": float((by_nu + (second - count) / (nu - 2)).sum()) / 2,
+        }
+
+    def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
+        return self._loc[states] + self._scale[states] * rng.standard_t(self.nu, states.shape)
+
+    def check_emissions(self, y: Array) -> None:
+        super().check_emissions(y)
+        check_above("nu", self.nu, 2.0)
+
+    def mixture(self, weights: Array, y: Array, start: int) -> Mixture:
+        return Mixture(weights, self._loc, self._scale, self.nu)
+
+    def maximise(self, y: Array, weights: Array, least_sd: Any) -> dict[str, Any]:
+        """A step that also treats each value's gamma-distributed precision as hidden. The floor is on the scale."""
+        nu = self.nu
+        count, pulls, first, second, logs = hmm_emissions.student_sums(y, self._loc, self._scale, nu, weights)
+        mean, scale = self._weighted_moments(self.sd * np.sqrt(1 - 2 / nu), count, pulls, first, second)
+        expected = special.digamma((nu + 1) / 2) - np.log(nu / 2) - (logs + pulls).sum() / count.sum()
+
+        def slope(trial: float) -> float:
+            return np.log(trial / 2) - special.digamma(trial / 2) + 1 + expected
+
+        least, most = NU_RANGE
+        nu = least if slope(least) <= 0 else most if slope(most) >= 0 else optimize.brentq(slope, least, most)
+        return {"mean": mean, "sd": np.maximum(scale, least_sd) / np.sqrt(1 - 2 / nu), "nu": nu}
