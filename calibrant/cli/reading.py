@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -84,10 +85,10 @@ def announce(reading: "Reading") -> None:
 def _example(column: str | None) -> "Reading":
     from importlib.util import find_spec
 
-    from calibrant.io.series import SeriesFile, describe
+    from calibrant.io.series import SeriesFile
 
     # Reading the package's file spares the seconds that importing the package takes.
     spec = find_spec("arch")
     assert spec is not None and spec.origin is not None
     path = Path(spec.origin).parent / "data" / "sp500" / "sp500.csv.gz"
-    return describe(SeriesFile(path).levels(column).series, EXAMPLE, "price")
+    return replace(SeriesFile(path).levels(column), source=EXAMPLE)

@@ -115,12 +115,11 @@ def _delimited(content: bytes, decimal: str | None, encoding: str | None) -> Gri
             "name its encoding with --encoding (encoding= in Python)."
         )
     text = str(decoded)
-    line_count = max(text.count("\n"), text.count("\r"))
-    _check_size(rows=line_count - 1)
+    line_count = text.count("\n") or text.count("\r")
     sample = [line for line in islice(_lines(text), SAMPLE_ROWS) if line.strip()]
     separator = _separator([line[:2000] for line in sample], decimal)
-    if sample:
-        _check_size(rows=line_count, columns=sample[len(sample) // 2].count(separator) // 2)
+    first_rows = islice(_records(_lines(text), separator), SAMPLE_ROWS // 10)
+    _check_size(rows=line_count - 1, columns=max((len(row) for _, row in first_rows), default=0))
     return _grid(_records(_lines(text), separator), separator)
 
 
@@ -194,7 +193,10 @@ def _workbook(content: bytes) -> dict[str, Grid]:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
     except CalamineError as error:
         raise InputError(f"the workbook is damaged or locked with a password ({error}).") from error
     return {

@@ -17,6 +17,7 @@ from calibrant.io.vocabulary import key, stem
 
 SAMPLE_CELLS = 20
 KLINE_COLUMNS, KLINE_CLOSE = 12, 4
+TICKER = re.compile(r"[A-Z0-9.^=-]{1,10}")
 EPOCH = re.compile(r"1\d{9}(?:\d{3}){0,3}(?:\.\d*)?")
 
 
@@ -41,9 +42,9 @@ class Columns:
         if self.date_column is not None:
             return self._named(self.date_column, "--date-column")
         every = range(len(self.table.names))
-        named = [at for at in every if stem(self.table.names[at]) in vocabulary.DATE and self._samples[at]]
+        named = [at for at in every if self._is_called(at, vocabulary.DATE)]
         shaped = [at for at in every if self._holds_dates(at)]
-        timed = [at for at in every if stem(self.table.names[at]) in vocabulary.TIME and self._samples[at]]
+        timed = [at for at in every if self._is_called(at, vocabulary.TIME)]
         # Of several, the one that changes from row to row, and not the day of the download.
         for candidates in ([at for at in named if at in shaped], shaped, named, timed):
             if candidates:
@@ -93,7 +94,7 @@ class Columns:
             position = self._named(column, "--column")
             if position == self.date:
                 raise InputError(f"{self.table.source}: column {column!r} holds the dates.")
-            return self._full_name(position), Source(position)
+            return self.full_name(position), Source(position)
         if len(self.assets) == 1:
             return next(iter(self.assets.items()))
         if not self.assets:
@@ -106,37 +107,45 @@ class Columns:
     def _positions(self) -> dict[str, int]:
         table = self.table
         usable = [at for at in range(len(table.names)) if at not in (self.date, self.clock, self.ticker)]
-        if not any(table.names) and len(table.names) == KLINE_COLUMNS and self._holds_klines():
+        if self._holds_klines():
             return {"close": KLINE_CLOSE}
-        numeric = [at for at in usable if self._holds_numbers(at)]
+        numeric = [at for at in usable if self._holds_numbers(at) and not self._counts_rows(at)]
+        prices = self._best_prices([at for at in usable if self._samples[at]], set(numeric))
+        # Among tickers, DAY, NAV and R are companies.
+        tickers = sum(bool(TICKER.fullmatch(table.names[at])) for at in numeric)
+        fields = sum(_has_field(table.names[at], table.groups[at]) for at in numeric)
+        closes = any(stem(table.names[at]) in vocabulary.CLOSES for at in numeric)
+        if tickers >= max(0.8 * len(numeric), 2 * fields + 1, 3) and not closes:
+            return self._by_name(numeric)
         named_returns = [at for at in numeric if vocabulary.RETURN_WORD.search(key(table.names[at]))]
         if self.returns and named_returns:
             return self._by_name(named_returns)
-        best: dict[str, tuple[int, list[int]]] = {}
-        for at in usable:
-            asset, rank = _price_field(table.names[at], table.groups[at])
-            if rank is not None and self._samples[at] and (at in numeric or not asset):
-                if asset not in best or rank < best[asset][0]:
-                    best[asset] = rank, []
-                if rank == best[asset][0]:
-                    best[asset][1].append(at)
         # Beside a plain Close, "Prev Close" names no asset. Nor does one "Gold price" hide its neighbours.
-        if "" in best:
-            return self._by_name(best[""][1])
-        rest = [at for at in numeric if not self._is_aside(at)]
-        if best and all(_has_field(table.names[at], table.groups[at]) for at in rest):
-            if all(len(found) == 1 for _, found in best.values()):
-                return {asset: found[0] for asset, (_, found) in best.items()}
+        if "" in prices:
+            return self._by_name(prices[""])
+        rest = [at for at in numeric if stem(table.names[at]) not in vocabulary.ASIDE]
+        all_fields = all(_has_field(table.names[at], table.groups[at]) for at in rest)
+        if all_fields and {len(found) for found in prices.values()} == {1}:
+            return {asset: found[0] for asset, found in prices.items()}
         return self._by_name(rest)
 
+    def _best_prices(self, positions: list[int], numeric: set[int]) -> dict[str, list[int]]:
+        """For each asset that the header names, or for "", the columns of its most adjusted price."""
+        ranked: dict[str, dict[int, list[int]]] = {}
+        for at in positions:
+            asset, rank = _price_field(self.table.names[at], self.table.groups[at])
+            if rank is not None and (at in numeric or not asset):
+                ranked.setdefault(asset, {}).setdefault(rank, []).append(at)
+        return {asset: by_rank[min(by_rank)] for asset, by_rank in ranked.items()}
+
     def _by_name(self, positions: list[int]) -> dict[str, int]:
-        names = pd.Index([self._full_name(at) for at in positions])
+        names = pd.Index([self.full_name(at) for at in positions])
         return {
             f"{name} ({at + 1})" if repeated else name: at
             for name, at, repeated in zip(names, positions, names.duplicated(keep=False), strict=True)
         }
 
-    def _full_name(self, position: int) -> str:
+    def full_name(self, position: int) -> str:
         return f"{self.table.groups[position]} {self.table.label(position)}".strip()
 
     def _named(self, name: str, option: str) -> int:
@@ -144,7 +153,7 @@ class Columns:
         found = (
             [at for at in every if self.table.names[at] == name]
             or self.table.find(name)
-            or [at for at in every if key(self._full_name(at)) == key(name) or str(at + 1) == name]
+            or [at for at in every if key(self.full_name(at)) == key(name) or str(at + 1) == name]
         )
         if len(found) == 1:
             return found[0]
@@ -153,7 +162,7 @@ class Columns:
                 f"{self.table.source} has {len(found)} columns named {name!r}; "
                 f"give {option} the number of one: {_listed(str(at + 1) for at in found)}."
             )
-        names = _listed(map(self._full_name, every))
+        names = _listed(map(self.full_name, every))
         raise InputError(f"{self.table.source} has no column {name!r}; its columns are {names}.")
 
     @cached_property
@@ -180,12 +189,15 @@ class Columns:
 
     def _holds_klines(self) -> bool:
         """Binance's bars have no header; the times of their opening and close are columns 1 and 7."""
+        if any(self.table.names) or len(self.table.names) - KLINE_COLUMNS not in (0, 1):
+            return False
         return all(self._samples[at] and EPOCH.fullmatch(self._samples[at][0]) for at in (0, 6))
 
-    def _is_aside(self, position: int) -> bool:
-        """A row counter, a volume, or a part of the date: numbers, but not a series to fit."""
-        if stem(self.table.names[position]) in vocabulary.ASIDE:
-            return True
+    def _is_called(self, position: int, names: frozenset[str]) -> bool:
+        called = stem(self.table.names[position]) in names
+        return called and bool(self._samples[position]) and not self._counts_rows(position)
+
+    def _counts_rows(self, position: int) -> bool:
         texts = self.table.text(position)
         if len(texts) < 3 or not all(map(str.isdecimal, self._samples[position])):
             return False

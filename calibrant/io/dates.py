@@ -11,13 +11,18 @@ from calibrant.io.numbers import PLAIN, present, quote
 from calibrant.io.vocabulary import MONTHS
 
 _MONTH_NAME = "|".join(sorted({name[:3] for name in MONTHS} | {"fév", "mär", "jän", "aoû", "déc"}))
-COMPACT_DAY = r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])"
-# Loose on purpose: it finds the rows of a table, so that a mistyped date is refused and not skipped.
+_DAY_SHAPES = (
+    r"\d{1,4}[-/ ]\d\d?[-/ ]\d{1,4}",
+    r"\d{1,4}\. ?\d\d?\. ?\d\d(?:\d\d)?",
+    rf"(?:\d{{1,4}}[a-z]*\W*(?:de )?)?(?:{_MONTH_NAME})[a-zéû]*\W*(?:de )?\d{{1,4}}(?:[a-z]*,?[-/ ]\d\d+)?",
+    r"\D{0,4}\d{2,4} ?年.*月.{0,4}",
+    r"\d{4}(?:[-/m]\d\d?|\W?q[1-4])|\d\d?/\d{4}",
+    r"(?:18|19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-3]\d)?",
+)
+# Loose on purpose: it finds the rows of a table, so that an impossible date is refused and not skipped.
 DATE_SHAPE = (
-    r"(?i:(?:[a-z]+\.?,? )?(?:\d{1,4}[-/ ]\d\d?[-/ ]\d{1,4}(?:[t ,].*)?|\d{1,4}\. ?\d\d?\. ?\d\d(?:\d\d)?(?:[t ,].*)?"
-    rf"|(?:\d{{1,4}}[a-z]*\W*(?:de )?)?(?:{_MONTH_NAME})[a-zéû]*\W*(?:de )?\d{{1,4}}(?:\D.*)?)"
-    rf"|\D{{0,4}}\d{{2,4}} ?年.*月.{{0,4}}|\d{{4}}(?:[-/m]\d\d?|\W?q[1-4])|\d\d?/\d{{4}}"
-    rf"|{COMPACT_DAY}(?:[0-3]\d(?:[t ].*)?)?)"
+    rf"(?i:(?:[a-z]+\.?,? )?(?:{'|'.join(_DAY_SHAPES)})"
+    r"(?:(?:t|,? +)(?:at |@ )?(?:\d\d?:\d\d|\d{6})[-+:. \w]*(?:,\d+)?)?)"
 )
 CLOCK = (
     r"(?i)^(?P<day>.*?)(?:(?:t|,? +(?:at +|@ *)?)(?P<hour>\d\d?):(?P<minute>\d\d)"
@@ -61,13 +66,13 @@ def _from_text(cells: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Seri
     hour = hour.where(parts["half"] == "", hour % 12 + 12 * (parts["half"].str.lower() == "p"))
     local = days + _duration(3600 * hour + 60 * minute + second)
     utc = local - _duration(np.where(parts["sign"] == "-", -60, 60) * (60 * hours + minutes))
-    daily = local.dt.normalize().nunique() == local.nunique()
+    daily = local.dt.normalize().nunique() == utc.nunique()
     return local if daily and not utc.equals(utc.dt.normalize()) else utc
 
 
 def _from_numbers(cells: pd.Series) -> pd.Series:
     digits = cells.str.replace(r"\.0*$", "", regex=True)
-    width = int(digits.str.len().mode().iloc[0])
+    width = int(digits.str.len().quantile(0.9, "higher"))
     if width == 7 and digits.str.fullmatch(r"[01]?\d{6}").all():
         spelled = digits.str.replace(r"(\d\d)(\d\d)$", r"/\1/\2", regex=True)
         return _from_text(spelled, None, minguo=True)

@@ -50,7 +50,7 @@ def parse_days(texts: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Seri
 
 
 def _fields(text: str) -> tuple[str, str, str, str | None]:
-    """Three numbers, and their order: "" if this text leaves it open, "named" for 02-Jan-24, None if no date."""
+    """Three numbers and their order: "" if the text leaves it open, "named" for 02-Jan-24, None if none."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
     text = re.sub(r"(?i)^(\d{4})\W?q([1-4])$", lambda found: f"{found[1]}-{3 * int(found[2]) - 2}", text)
     tokens = [token for token in re.findall(r"[0-9]+|[^\W\d]+", text) if not FILLERS.fullmatch(token)]

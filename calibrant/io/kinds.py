@@ -36,7 +36,8 @@ def infer_kind(values: pd.Series, name: str, percent_signs: bool) -> tuple[str, 
         near_one = judged and not wanders and abs(np.median(numbers) - 1) < 0.05
         if near_one and not called_price:
             raise _ask("the values scatter around 1, as gross returns or a pegged price do", "gross", "price")
-        if not called_returns:
+        # R and RF name returns, but also shares.
+        if not called_returns or (len(name) <= 3 and name.isupper() and np.median(numbers) > 1.5):
             return "price", ()
         if judged or np.median(numbers) > 0.5:
             raise _ask("the name says returns but the values look like levels", "price", "simple", "percent")

@@ -80,7 +80,7 @@ def _anchor(sample: list[Row]) -> tuple[int, bool, list[int]]:
     numbers = [sum(map(looks_like_number, column)) for column in columns]
     if not any(dates) and not any(numbers):
         raise InputError("no rows of numbers were found; it is empty, or not a table.")
-    dated = max(dates) >= 0.6 * max(numbers)
+    dated = max(dates) >= 0.5 * max(numbers)
     counts = dates if dated else numbers
     anchor = next(at for at, count in enumerate(counts) if count >= 0.9 * max(counts))
     figures = [at for at, count in enumerate(numbers) if at != anchor and count >= max(max(numbers) / 2, 1)]
@@ -109,13 +109,13 @@ def _first_record(sample: list[Row], anchored: list[bool], figures: list[int]) -
 
 def _header(above: list[Row], figures: list[int], known_only: bool = False) -> int | None:
     """Of the rows that label the columns of figures, the one with most known names, then most names."""
-    scores = [
-        (sum(stem(cell) in KNOWN for cell in set(row)), len(set(filter(_is_word, row))), at)
-        for at, row in enumerate(above)
-        if sum(bool(row[column]) for column in figures) >= 0.75 * len(figures)
-    ]
-    best = max(scores, default=None)
-    return None if best is None or (known_only and best[0] < max(2, len(figures) / 2)) else best[-1]
+    scores = []
+    for at, row in enumerate(above):
+        covers = sum(bool(row[column]) for column in figures) >= 0.75 * len(figures)
+        known, words = sum(stem(cell) in KNOWN for cell in set(row)), len(set(filter(_is_word, row)))
+        if known >= max(2, len(figures) / 2) or (not known_only and (covers or (known and words > 1))):
+            scores.append((covers, known, words, at))
+    return max(scores)[-1] if scores else None
 
 
 def _records(

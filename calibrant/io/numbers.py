@@ -31,7 +31,8 @@ WRITTEN_WITH = {
 SAME_SIGNS = {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
 
 _MISSING = re.compile(MISSING)
-_NUMBER = re.compile(rf"[-+( ]*{CURRENCY}?[-+( ]*[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?[-)% ]*{CURRENCY}?\)?")
+_DIGITS = "|".join([*WRITTEN_WITH.values(), SCIENTIFIC])
+_NUMBER = re.compile(rf"[-+( ]*{CURRENCY}?[-+( ]*(?:{_DIGITS})[-)% ]*{CURRENCY}?\)?")
 
 
 def is_missing(cell: str) -> bool:

@@ -14,15 +14,20 @@ from calibrant.io.oddities import when
 class Reading:
     """`series` holds levels if `is_levels`, and otherwise decimal log returns, oldest first.
 
-    `kind` is what the file held, `summary` says in one line what was read, and `notes` what looks wrong.
+    `kind` is what the file held, `contents` gives its column, span and skipped rows, and `notes` say what
+    looks wrong.
     """
 
     series: pd.Series
     source: str
     kind: str
     is_levels: bool
-    summary: str
+    contents: str
     notes: tuple[str, ...] = ()
+
+    @property
+    def summary(self) -> str:
+        return f"Read {self.source}: {self.contents}."
 
     def as_returns(self) -> "Reading":
         if not self.is_levels:
@@ -38,8 +43,8 @@ def log_returns(prices: pd.Series, source: str) -> pd.Series:
     if (bad := prices <= 0).any():
         others = f" (and {bad.sum() - 1:,} more are not positive)" if bad.sum() > 1 else ""
         raise InputError(
-            f"{place}: the price on {when(bad.idxmax())} is {prices[bad].iloc[0]:g}{others}, so it has no log "
-            "return; empty that cell, use another span, or pass --kind if these are not prices."
+            f"{place}: the price on {when(bad.idxmax())} is {prices[bad].iloc[0]:g}{others}, so it has "
+            "no log return; empty that cell, use another span, or pass --kind if these are not prices."
         )
     return np.log(prices).diff().iloc[1:]
 

@@ -1,7 +1,6 @@
 """Prices and returns from a file as its vendor, or a spreadsheet, wrote it."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -15,9 +14,9 @@ from calibrant.io.columns import Columns, Source
 from calibrant.io.kinds import KINDS, infer_kind
 from calibrant.io.oddities import gap_notes, jump_notes, when
 from calibrant.io.reading import Reading, joint_returns
-from calibrant.io.table import naming, read_table
+from calibrant.io.table import Table, naming, read_table
 
-__all__ = ["Reading", "SeriesFile", "describe", "joint_returns", "read_prices", "read_returns"]
+__all__ = ["Reading", "SeriesFile", "joint_returns", "read_prices", "read_returns"]
 
 # Kenneth French's library, among others, writes these for a missing value.
 MISSING_CODES = (-99.99, -999.0, -9999.0)
@@ -96,11 +95,13 @@ class SeriesFile:
     def levels(self, column: str | None = None) -> Reading:
         """The prices of a series or, if the file holds returns, its decimal log returns."""
         name, source = self.columns.choose(column)
-        table, position, dates = self.table, source.position, self.dates
-        numbers = self._numbers(source)
+        table, position, dates = self._records_of(source), source.position, self.dates
+        heading = self.columns.full_name(position)
+        label = f"{heading!r} ({name})" if source.ticker or name not in heading else repr(heading)
+        numbers = table.numbers(position)
         given = numbers[numbers.notna() & ~numbers.isin(MISSING_CODES)].rename(name)
         percent_signs = bool(table.text(position).str.contains("[%\N{FULLWIDTH PERCENT SIGN}]").any())
-        with naming(f"{table.source}, column {name!r}"):
+        with naming(f"{table.source}, column {label}"):
             if given.empty:
                 raise InputError("there are no values.")
             if dates is None:
@@ -108,44 +109,37 @@ class SeriesFile:
                 notes = ["No column of dates was found, so the rows are taken as oldest first."]
             else:
                 values, notes = _by_date(given, dates), []
-            kind, assumed = (
-                (self.kind, ()) if self.kind else infer_kind(values, table.names[position], percent_signs)
-            )
+            kind = self.kind
+            if kind is None:
+                kind, assumed = infer_kind(values, table.names[position], percent_signs)
+                notes += assumed
             series = values if kind == "price" else _as_log_returns(values, kind, percent_signs)
         skipped = {
             "without a value": len(numbers) - len(given),
             "repeated": len(given) - len(values),
             "of titles or notes": table.skipped,
         }
-        return describe(series, table.source, kind, skipped, (*assumed, *notes))
+        contents = _contents(series, label, kind, skipped)
+        moves = np.log(series[series > 0]).diff().iloc[1:] if kind == "price" else series
+        notes += jump_notes(moves) + gap_notes(series.index)
+        return Reading(series, table.source, kind, kind == "price", contents, tuple(notes))
 
-    def _numbers(self, source: Source) -> pd.Series:
+    def _records_of(self, source: Source) -> Table:
         if source.ticker is None:
-            return self.table.numbers(source.position)
-        rows = self.table.cells.iloc[self._rows_by_ticker[source.ticker]]
-        return replace(self.table, cells=rows).numbers(source.position)
+            return self.table
+        return replace(self.table, cells=self.table.cells.iloc[self._rows_by_ticker[source.ticker]])
 
     @cached_property
     def _rows_by_ticker(self) -> dict[str, np.ndarray]:
         return self.table.cells.groupby(self.columns.ticker).indices
 
 
-def describe(
-    series: pd.Series,
-    source: str,
-    kind: str,
-    skipped: dict[str, int] | None = None,
-    notes: Iterable[str] = (),
-) -> Reading:
-    """The reading of a series of prices, or of log returns that were written as `kind`."""
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in (skipped or {}).items() if count)
-    summary = (
-        f"Read {source}: column {series.name!r}, {len(series):,} {KINDS[kind]}, "
-        f"{when(series.index[0])} to {when(series.index[-1])}; rows skipped: {reasons or 'none'}."
+def _contents(series: pd.Series, label: str, kind: str, skipped: dict[str, int]) -> str:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in skipped.items() if count)
+    return (
+        f"column {label}, {len(series):,} {KINDS[kind]}, "
+        f"{when(series.index[0])} to {when(series.index[-1])}; rows skipped: {reasons or 'none'}"
     )
-    moves = np.log(series[series > 0]).diff().iloc[1:] if kind == "price" else series
-    notes = (*notes, *jump_notes(moves), *gap_notes(series.index))
-    return Reading(series, source, kind, kind == "price", summary, notes)
 
 
 def _by_date(values: pd.Series, dates: pd.Series) -> pd.Series:
@@ -159,8 +153,8 @@ def _by_date(values: pd.Series, dates: pd.Series) -> pd.Series:
             day = rows["date"][clashes.idxmax()]
             (line, one), (other_line, other) = rows["value"][rows["date"] == day].iloc[:2].items()
             raise InputError(
-                f"{when(day)} has two values, {one:.10g} on line {line} and {other:.10g} on line {other_line}; "
-                "keep one row for each date."
+                f"{when(day)} has two values, {one:.10g} on line {line} and {other:.10g} on line "
+                f"{other_line}; keep one row for each date."
             )
     return pd.Series(rows["value"].to_numpy(), pd.DatetimeIndex(rows["date"]), name=values.name).sort_index()
 
@@ -172,7 +166,7 @@ def _as_log_returns(values: pd.Series, kind: str, percent_signs: bool) -> pd.Ser
     simple = decimals - 1 if kind == "gross" else decimals
     if (ruin := simple <= -1).any():
         raise InputError(
-            f"read as {KINDS[kind]}, the value on {when(ruin.idxmax())} is a loss of {-simple[ruin].iloc[0]:.0%}, "
-            "which has no log return; check the cell, or the unit that --kind sets."
+            f"read as {KINDS[kind]}, the value on {when(ruin.idxmax())} is a loss of "
+            f"{-simple[ruin].iloc[0]:.0%}, which has no log return; check the cell, or set --kind."
         )
     return np.log1p(simple)

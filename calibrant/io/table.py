@@ -79,7 +79,7 @@ class Table:
 
     @cached_property
     def _usual_mark(self) -> str | None:
-        """The decimal mark that the other columns show. Failing that, a point where nothing hints at a comma."""
+        """The decimal mark that other columns show or, if nothing hints at a comma, a point."""
         sample = pd.Series(self.cells.iloc[:SAMPLE_ROWS, :SAMPLE_COLUMNS].to_numpy().ravel(), dtype="str")
         commas = self.separator in ("", ";") or sample.str.contains(r"\d,\d").any()
         return evident_mark(sample) or (None if commas else ".")

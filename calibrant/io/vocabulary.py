@@ -36,6 +36,7 @@ PRICES = (
     _keys("settle settlement last last_price px_last dernier zuletzt último"),
     _keys("price prices nav kurs cours prix precio prezzo preço obs_value"),
 )
+CLOSES = PRICES[0] | PRICES[1]
 _COUNTS = _keys("volume vol dividends stock_splits capital_gains open_int")
 FIELDS = _COUNTS.union(*PRICES, _keys("open high low adj_open adj_high adj_low"))
 ASIDE = _COUNTS | DATE | TIME | _keys("permno row")
