@@ -117,7 +117,7 @@ class _State:
         self.coefficients = drawn + sd**2 * apply(weights, miss)
 
     def _scattered_sigma(self, chains: int) -> Array:
-        """Starts around each series' best point on a coarse grid, which also finds a bounded prior's support."""
+        """Starts around each series' best point on a coarse grid, so inside a bounded prior."""
         ols = self.ols
         grid = np.log(self.problem.sigma.unit) + np.linspace(0.01 - FAR, FAR - 0.01, 561)[:, None]
         squares = np.where(ols.dof > 0, ols.squared_error(ols.coefficients), 0.0)

@@ -62,8 +62,8 @@ class BetaRegression(Regression):
             raise InputError("Every rate is 0 or 1: these are outcomes, which a Beta law cannot describe.")
         if not self.squeeze:
             raise InputError(
-                f"A Beta law has no mass at 0 or 1, but y is {y[at_end][0]:g} at {data.label(at_end.argmax())}; "
-                "BetaRegression(squeeze=True) moves such rates just inside."
+                f"A Beta law has no mass at 0 or 1, but y is {y[at_end][0]:g} at "
+                f"{data.label(at_end.argmax())}; BetaRegression(squeeze=True) moves such rates just inside."
             )
         low, high = (min(gaps.min(), 1 / len(y)) / 2 for gaps in (y[~at_end], 1 - y[~at_end]))
         note = f"{at_end.sum():,} rates of 0 or 1 were moved to {low:.3g} or 1 - {high:.3g}."

@@ -10,6 +10,7 @@ from calibrant.inference.fit import Fit
 from calibrant.inference.least_squares import LeastSquares
 from calibrant.inference.linear import Linear, NormalProblem, against_ols
 from calibrant.inference.linear_draws import independent_draws
+from calibrant.inference.mle import mle
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,8 +66,20 @@ def beta_narrowing(fit: Fit, level: float = 0.95) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("observations")
 
 
-def beta_figure(fit: Fit, level: float = 0.95, varying: pd.DataFrame | None = None) -> "Figure":
-    """`varying` adds a panel for the states of a time-varying beta."""
+def varying_beta(fit: Fit, level: float = 0.95) -> pd.DataFrame:
+    """The smoothed market beta of a random walk fitted to the same returns, net of any further factors."""
+    from calibrant.models.time_varying_beta import TimeVaryingBeta
+
+    data, X = fit.data, fit.data.covariates["X"]
+    further = X[:, 1:] @ np.ravel(fit.draws["beta"].mean(axis=(0, 1)))[1:]
+    pair = pd.Series(X[:, 0], data.index), pd.Series(data.y - further, data.index)
+    return mle(TimeVaryingBeta(), pair).states("smoothed", level)[["beta", "beta_lower", "beta_upper"]]
+
+
+def beta_figure(
+    fit: Fit, level: float = 0.95, narrowing: pd.DataFrame | None = None, varying: pd.DataFrame | None = None
+) -> "Figure":
+    """`narrowing` saves working that table out again, and `varying` adds a panel for a time-varying beta."""
     from calibrant.plots.beta import plot_beta, plot_pooling
 
     data = fit.data
@@ -81,7 +94,8 @@ def beta_figure(fit: Fit, level: float = 0.95, varying: pd.DataFrame | None = No
     line[:, 0] = np.linspace(X[:, 0].min(), X[:, 0].max(), len(line))
     band = fit.predict(line, level=level, draws=400).set_axis(line[:, 0])
     market = pd.Series(X[:, 0], name=data.details["inputs"][0] if data.details["named"] else "market")
-    narrowing = None if _single_problem(fit) is None else beta_narrowing(fit, level)
+    if narrowing is None and _single_problem(fit) is not None:
+        narrowing = beta_narrowing(fit, level)
     return plot_beta(
         market, pd.Series(data.y, name=data.name), band, betas["mean"].item(), narrowing, varying, level
     )
