@@ -18,8 +18,10 @@ from calibrant.inference.gp.kernel import as_kernel, column_spread
 from calibrant.inference.gp.predictive import Predictive
 from calibrant.inference.gp.search import Search, whole_box
 from calibrant.inference.gp.solvers import as_solver
-from calibrant.inference.laws.gaussian_process import GaussianProcessLaw
+from calibrant.inference.laws.gaussian_process import GaussianProcessLaw, ascend_law
 from calibrant.inference.model import Model
+from calibrant.inference.objective import Objective
+from calibrant.inference.optimise import Optimum
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Positive, Real
@@ -112,6 +114,9 @@ class GaussianProcess(Model):
         search = Search(plan, inputs, residual[:, None], known, law.solver, units, limits)
         for theta, noise in map(search.split, search.starts()):
             yield declared | law.kernel.unpack(theta, inputs.shape[1]) | {"noise": np.sqrt(noise)}
+
+    def search(self, objective: Objective, starts: list[Array]) -> Optimum:
+        return ascend_law(objective, starts)
 
     def predict(self, fit: Fit, inputs: Any, **options: Any) -> pd.DataFrame:
         """m + f at the rows of `inputs`. `Predictive.table` describes the options."""

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.gaussian_process import kernels as peer
 
 from calibrant import InputError
-from calibrant.inference.gp import GP, RBF, Inducing, Linear, Matern, MultiOutputGP, Periodic, fit_gp
+from calibrant.inference.gp import GP, RBF, SKI, Inducing, Linear, Matern, MultiOutputGP, Periodic, fit_gp
 from calibrant.inference.gp.kernel import as_kernel
 
 KERNELS = [
@@ -256,3 +256,31 @@ def test_a_portfolio_band_matches_the_dense_multi_output_gp():
     scaling = differences(lambda s: stats.matrix_normal(rowcov=K, colcov=tasks * s[0]).logpdf(Y), np.ones(1))
     assert scaling == pytest.approx(0, abs=1e-4)
     assert (ours.portfolio(points, [2, -1, 0])[1] < 0.1 * ours.predict(points)[1][:, 1]).all()
+
+
+@pytest.mark.parametrize(("columns", "nodes"), [(1, 300), (2, (90, 70)), (3, 28)])
+def test_interpolation_approaches_the_exact_gp(columns, nodes):
+    kernel, (X, y) = Linear() + RBF(), scattered(300, columns)
+    theta = 1.5 * theta_for(kernel, columns)
+    ours, dense = (GP(kernel, theta, X, y, 0.3, solver) for solver in (SKI(nodes), "exact"))
+    assert (ours.method, ours.caveats) == ("ski", [])
+    assert_same_posterior(ours, dense, 10.0 ** (columns - 6), [(), (0,)])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "columns", "solver"),
+    [(Matern(1.5), 1, SKI(40)), (Linear() + RBF(), 2, SKI((14, 12))), (RBF(), 3, SKI(7))],
+    ids=str,
+)
+def test_interpolated_gradients(kernel, columns, solver):
+    X, y = scattered(150, columns)
+    assert_gradient(kernel, X, np.c_[y, y**2], 0.05, solver, 1e-5)
+
+
+def test_interpolation_with_too_few_modes_keeps_its_mean_and_says_so():
+    X, y = scattered(2000, 1)
+    few, every = (GP(Matern(1.5), [1, 0.5], X, y, 0.01, SKI(200, modes)) for modes in (40, 200))
+    np.testing.assert_allclose(few.mean(X), every.mean(X), atol=1e-7)
+    assert few.log_density == pytest.approx(every.log_density, abs=3)
+    assert "modes" in few.caveats[0]
+    assert "coarse" in GP(RBF(), [1, 0.05], X, y, 0.01, SKI(20)).caveats[0]

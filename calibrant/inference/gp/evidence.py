@@ -93,6 +93,10 @@ class Evidence:
         residual = y - regressors @ self.coefficients
         self.quadratic = float(np.vdot(residual, self.solved) + np.vdot(self.coefficients, self.coefficients))
 
+    def solve(self, rhs: Array) -> Array:
+        """K^-1 rhs, with the noise and the trend in K."""
+        return self.factor.solve(rhs) - self.leverage @ (self.leverage.T @ rhs)
+
     def gradient(self) -> Slopes:
         directions = self.solved
         if self.trend:

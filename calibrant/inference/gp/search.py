@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.inference.arrays import Array
+from calibrant.inference.gp.ascent import Setting, ascend_all
 from calibrant.inference.gp.checks import as_rows, refuse_conflicts
 from calibrant.inference.gp.evidence import NUGGET, Evidence
 from calibrant.inference.gp.exact import Exact
@@ -21,7 +22,6 @@ from calibrant.inference.gp.kernel import Kernel, Plan
 from calibrant.inference.gp.kronecker import Kronecker
 from calibrant.inference.gp.process import GP
 from calibrant.inference.gp.solvers import AUTO, as_solver
-from calibrant.inference.optimise import maximise
 from calibrant.inference.supports import FAR
 
 _EXPLORED_ROWS = 300
@@ -64,7 +64,15 @@ class Search:
         return evidence.log_density, np.append(slopes.theta * theta, by_noise)
 
     def climb(self, starts: list[Array]) -> Array:
-        return maximise(self.value_and_gradient, starts, self.limits, self.y.size).free
+        return ascend_all(
+            self.value_and_gradient,
+            starts,
+            self.limits,
+            self.plan,
+            self.inputs,
+            self._setting,
+            self._evidence,
+        ).free
 
     def starts(self) -> list[Array]:
         """Where a search on all the rows should begin."""
@@ -94,6 +102,10 @@ class Search:
         except SingularCovariance:
             return None
         return found if np.isfinite(found.log_density) else None
+
+    def _setting(self, free: Array) -> Setting:
+        theta, added = self.split(free)
+        return Setting(theta, self.known + added, self.y)
 
     def _subset(self, count: int) -> "Search":
         rows = np.random.default_rng(0).choice(len(self.y), count, replace=False)

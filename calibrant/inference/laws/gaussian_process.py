@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.gp.ascent import Setting, ascend_all
 from calibrant.inference.gp.evidence import NUGGET, Evidence
 from calibrant.inference.gp.exact import CholeskyFactor, Exact
 from calibrant.inference.gp.factor import Noise, SingularCovariance, Solver
@@ -12,6 +13,8 @@ from calibrant.inference.gp.kernel import Kernel
 from calibrant.inference.gp.process import GP
 from calibrant.inference.gp.solvers import AUTO
 from calibrant.inference.laws.base import Gradient, Law
+from calibrant.inference.objective import Objective
+from calibrant.inference.optimise import Optimum
 
 _MOST_DENSE_TERMS = 4000
 
@@ -35,11 +38,11 @@ class GaussianProcessLaw(Law):
         return GP(self.kernel, self.theta, *self.rows(y), self.solver)
 
     def log_density(self, y: Array) -> float:
-        evidence = self._evidence(y)
+        evidence = self.evidence(y)
         return evidence.log_density if evidence else -np.inf
 
     def log_density_gradient(self, y: Array) -> tuple[float, Gradient]:
-        evidence = self._evidence(y)
+        evidence = self.evidence(y)
         if evidence is None:
             return -np.inf, {}
         slopes = evidence.gradient()
@@ -49,7 +52,7 @@ class GaussianProcessLaw(Law):
 
     def log_density_terms(self, y: Array) -> Array:
         """These need a Cholesky factor, so they are NaN under an approximate solver or on a large grid."""
-        evidence, (inputs, residual, _) = self._evidence(y), self.rows(y)
+        evidence, (inputs, residual, _) = self.evidence(y), self.rows(y)
         if evidence is None:
             return np.full(len(y), -np.inf)
         method, factor = evidence.factor.method, evidence.factor
@@ -81,7 +84,8 @@ class GaussianProcessLaw(Law):
             self.noise[~missing] if np.ndim(self.noise) else self.noise,
         )
 
-    def _evidence(self, y: Array) -> Evidence | None:
+    def evidence(self, y: Array) -> Evidence | None:
+        """None where the covariance is singular."""
         inputs, residual, noise = self.rows(y)
         plan = self.kernel.plan(inputs.shape[1])
         try:
@@ -89,6 +93,30 @@ class GaussianProcessLaw(Law):
                 return Evidence(plan, self.theta, inputs, residual[:, None], noise, self.solver)
         except SingularCovariance:
             return None
+
+
+def ascend_law(objective: Objective, starts: list[Array]) -> Optimum:
+    """`Model.search` for any model with this law."""
+    y, layout = objective.data.y, objective.layout
+
+    def law_at(free: Array) -> GaussianProcessLaw:
+        return objective.law(layout.constrain(free))
+
+    def setting(free: Array) -> Setting:
+        _, residual, noise = (law := law_at(free)).rows(y)
+        return Setting(law.theta, noise, residual[:, None])
+
+    inputs = (first := law_at(starts[0])).rows(y)[0]
+    plan = first.kernel.plan(inputs.shape[1])
+    return ascend_all(
+        objective.loglik_gradient,
+        starts,
+        layout.limits,
+        plan,
+        inputs,
+        setting,
+        lambda free: law_at(free).evidence(y),
+    )
 
 
 def _like(field: Tensor, observed: Noise, y: Array) -> Tensor:
