@@ -21,6 +21,7 @@ from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import (
     WIDTH,
     Lanes,
+    accumulate,
     broadcast,
     exp,
     lane_numbers,
@@ -29,6 +30,7 @@ from calibrant.inference.kernels.lanes import (
     log,
     smallest,
     sqrt,
+    stagger,
     store,
     total,
     where,
@@ -39,6 +41,7 @@ DEPTH, FIRST_NODE, LOW_LIFT, HIGH_LIFT, HEADER = range(5)
 """A state is these four numbers, and then the window's predicted weights."""
 
 _LOG_TOLERANCE = math.log(1e-6)
+_LONGEST_MOVE = 2**24
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 
 
@@ -102,17 +105,19 @@ def band(weight: Lanes, move: Lanes, variance: Lanes, depth: float, cutoff: floa
     live = weight > cutoff
     least, most = smallest(where(live, move, np.inf)), largest(where(live, move, -np.inf))
     centre = math.floor(0.5 * (least + most) + 0.5)
-    room = 2.0 * largest(variance) * max(depth + log(largest(weight)), 0.0)
-    reach = int(math.sqrt(room) + max(most - centre, centre - least))
+    reach, slack = WIDTH, 1.5 - 0.5 * (most - least)
+    if not (slack > -WIDTH and (reach + slack) ** 2 > 2.0 * depth * largest(variance)):
+        needed = math.sqrt(2.0 * largest(variance * (depth + log(weight + cutoff)))) - slack
+        reach = WIDTH * math.ceil(max(needed, 1.0) / WIDTH) if needed < _LONGEST_MOVE else _LONGEST_MOVE
     return centre, reach, where(live, move - centre, 0.0)
 
 
 @helper
-def gaussian_row(offset: Lanes, variance: Lanes, uniform: bool) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+def gaussian_row(offset: Lanes, variance: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """N(0; offset, variance), the ratios to the next values up and down, and the ratio of ratios."""
-    if uniform:
-        shared = 1.0 / largest(variance)
-        precision, root, decay = broadcast(shared), broadcast(math.sqrt(shared)), broadcast(exp(-shared))
+    if largest(variance) == 1.0:
+        precision = root = broadcast(1.0)
+        decay = broadcast(math.exp(-1.0))
     else:
         precision = 1.0 / variance
         root, decay = sqrt(precision), exp(0.0 - precision)
@@ -121,10 +126,52 @@ def gaussian_row(offset: Lanes, variance: Lanes, uniform: bool) -> tuple[Lanes, 
 
 
 @helper
-def _deposit(scratch: Any, stride: int, position: int, weight: Lanes) -> None:
-    # One row per position modulo eight, so that no load straddles a recent store.
-    index = (position & (WIDTH - 1)) * stride + position
-    store(scratch, index, load(scratch, index) + weight)
+def _eight_terms(first: Lanes, ratio: Lanes, decay: Lanes) -> tuple[tuple[Lanes, ...], Lanes, Lanes]:
+    """Eight values along a Gaussian row, and then the next value and its ratio."""
+    decay2 = decay * decay
+    decay4 = decay2 * decay2
+    second = first * ratio
+    stride = ratio * ratio * decay
+    third, fourth = first * stride, second * (stride * decay2)
+    stride = stride * decay4
+    fifth, sixth = third * stride, fourth * (stride * decay2)
+    stride = stride * decay4
+    seventh, eighth = fifth * stride, sixth * (stride * decay2)
+    terms = (first, second, third, fourth, fifth, sixth, seventh, eighth)
+    return terms, seventh * (stride * decay4), ratio * (decay4 * decay4)
+
+
+@helper
+def _spread(
+    target: Any, position: int, reach: int, middle: Lanes, up: Lanes, down: Lanes, decay: Lanes
+) -> None:
+    """Add eight nodes' Gaussian rows to `target`, each centred one place after the last."""
+    above, below, down = middle, middle * down, down * decay
+    rising, above, up = _eight_terms(above, up, decay)
+    falling, below, down = _eight_terms(below, down, decay)
+    (centre, high), (low, spill) = stagger(rising), stagger(falling[::-1])
+    accumulate(target, position, centre + spill)
+    for distance in range(WIDTH, reach, WIDTH):
+        rising, above, up = _eight_terms(above, up, decay)
+        falling, below, down = _eight_terms(below, down, decay)
+        (near, next_high), (next_low, spill) = stagger(rising), stagger(falling[::-1])
+        accumulate(target, position + distance, high + near)
+        accumulate(target, position - distance, low + spill)
+        high, low = next_high, next_low
+    accumulate(target, position + reach, high + above)
+    accumulate(target, position - reach, low)
+
+
+@helper
+def _pack(rows: Any, block: int, values: tuple[Lanes, ...]) -> None:
+    for part in range(4):
+        store(rows, (4 * block + part) * WIDTH, values[part])
+
+
+@helper
+def _unpack(rows: Any, block: int) -> tuple[Lanes, ...]:
+    at = 4 * block * WIDTH
+    return load(rows, at), load(rows, at + WIDTH), load(rows, at + 2 * WIDTH), load(rows, at + 3 * WIDTH)
 
 
 @kernel
@@ -137,11 +184,11 @@ def forward(
     """
     depth, first, size = state[DEPTH], int(state[FIRST_NODE]), len(state) - HEADER
     low_lift, high_lift, cutoff = state[LOW_LIFT], state[HIGH_LIFT], math.exp(-state[DEPTH])
-    stride = capacity + 2 * WIDTH - 1
-    weights, scratch = np.zeros(capacity + 2 * WIDTH), np.zeros(WIDTH * (stride + 1))
+    weights, ahead = np.zeros(capacity + WIDTH), np.zeros(capacity + WIDTH)
     branches = np.empty((len(shocks) + 1, 3, capacity))
-    terms = np.zeros(len(y))
-    at, used = 0, 0
+    places = np.empty((len(branches) * capacity // WIDTH, 2), np.int64)
+    rows, terms = np.empty((len(places), 4, WIDTH)), np.zeros(len(y))
+    at, used, filled_from, filled_to = 0, 0, 0, size
     for i in range(size):
         weights[i] = state[HEADER + i]
 
@@ -184,47 +231,37 @@ def forward(
         if not math.isnan(y[t]):
             terms[t] = log(evidence)
 
-        least, most, widest = broadcast(np.inf), broadcast(-np.inf), broadcast(0.0)
+        # Three short loops overlap in the processor, where one long one would wait on itself.
+        origin, lowest, highest, blocks = (size - capacity) // 2, capacity, 0, 0
         for branch in range(count):
             row = 3 * branch * capacity
             for i in range(0, size, WIDTH):
-                live = load(branches, row + i) * scale > cutoff
-                move, variance = load(branches, row + capacity + i), load(branches, row + 2 * capacity + i)
-                least = where(live, where(move < least, move, least), least)
-                most = where(live, where(move > most, move, most), most)
-                widest = where(variance > widest, variance, widest)
-        margin = math.sqrt(2.0 * depth * largest(widest)) + 3.0
-        if not size + largest(most) - smallest(least) + 2 * margin + 2 * WIDTH < capacity:
-            return OUT_OF_ROOM, t, terms, state
-        origin = math.floor(smallest(least) - margin)
-
-        lowest, highest = capacity, 0
-        for branch in range(count):
-            row, uniform = 3 * branch * capacity, branch < len(shocks)
-            for i in range(0, size, WIDTH):
                 weight, variance = load(branches, row + i) * scale, load(branches, row + 2 * capacity + i)
-                if not largest(weight) > cutoff:
-                    continue
-                centre, reach, offset = band(
-                    weight, load(branches, row + capacity + i), variance, depth, cutoff
-                )
-                middle, up, down, decay = gaussian_row(offset, variance, uniform)
-                above = below = where(weight > cutoff, weight, 0.0) * middle
-                position = i + centre - origin
-                _deposit(scratch, stride, position, above)
-                for step in range(1, reach + 1):
-                    above, below = above * up, below * down
-                    up, down = up * decay, down * decay
-                    _deposit(scratch, stride, position + step, above)
-                    _deposit(scratch, stride, position - step, below)
-                lowest, highest = min(lowest, position - reach), max(highest, position + reach + WIDTH - 1)
+                if largest(weight) > cutoff:
+                    centre, reach, offset = band(
+                        weight, load(branches, row + capacity + i), variance, depth, cutoff
+                    )
+                    position = i + centre - origin
+                    lowest, highest = (
+                        min(lowest, position - reach),
+                        max(highest, position + reach + WIDTH - 1),
+                    )
+                    places[blocks, 0], places[blocks, 1] = position, reach
+                    _pack(rows, blocks, (where(weight > cutoff, weight, 0.0), offset, variance, variance))
+                    blocks += 1
+        if lowest < 0 or highest >= capacity:
+            return OUT_OF_ROOM, t, terms, state
+        for block in range(blocks):
+            weight, offset, variance, _ = _unpack(rows, block)
+            middle, up, down, decay = gaussian_row(offset, variance)
+            _pack(rows, block, (weight * middle, up, down, decay))
+        for block in range(blocks):
+            middle, up, down, decay = _unpack(rows, block)
+            _spread(ahead, places[block, 0], places[block, 1], middle, up, down, decay)
 
-        for i in range(lowest, highest + 1, WIDTH):
-            gathered = broadcast(0.0)
-            for lane in range(WIDTH):
-                gathered += load(scratch, lane * stride + i)
-                store(scratch, lane * stride + i, 0.0)
-            store(weights, i, gathered)
+        for i in range(filled_from, filled_to + 1, WIDTH):
+            store(weights, i, 0.0)
+        weights, ahead, filled_from, filled_to = ahead, weights, lowest, highest
         while lowest < highest and not weights[lowest] > cutoff:
             lowest += 1
         while lowest < highest and not weights[highest] > cutoff:

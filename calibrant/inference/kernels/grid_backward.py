@@ -17,6 +17,7 @@ from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import (
     WIDTH,
     Lanes,
+    accumulate,
     broadcast,
     exp,
     lane_numbers,
@@ -35,7 +36,7 @@ _MEAN, _MU, _SPACING, _PHI, _LEVER, _NU, _JUMP_PROB, _JUMP_MEAN, _JUMP_SCALE = r
 
 @helper
 def _add(slopes: Any, which: int, amount: Lanes) -> None:
-    store(slopes, which * WIDTH, load(slopes, which * WIDTH) + amount)
+    accumulate(slopes, which * WIDTH, amount)
 
 
 @helper
@@ -121,7 +122,7 @@ def backward(
                     variance = lattice.step_variance + lattice.lever**2 * doubt
                     move = (lattice.phi - 1.0) * nodes + lattice.lever * shock
                     centre, reach, offset = band(weight, move, variance, depth, cutoff)
-                    middle, up, down, decay = gaussian_row(offset, variance, branch < len(shocks))
+                    middle, up, down, decay = gaussian_row(offset, variance)
                     above = below = where(weight > cutoff, middle, 0.0)
                     position = i + centre + shift
                     mass, moment, square = above * _ahead(later, position), broadcast(0.0), broadcast(0.0)

@@ -7,6 +7,7 @@ floats, and unlike the C library's they inline, so that a loop over them can vec
 Loads and stores are unchecked and take a flat index into a C-contiguous array: pad it by `WIDTH`.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -192,10 +193,36 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.void(array, index, value), generate) if usable else None
 
 
+@helper
+def accumulate(array: Any, index: int, value: Lanes) -> None:
+    store(array, index, load(array, index) + value)
+
+
 @intrinsic
 def lane_numbers(_: Any) -> Any:
     """0, 1, ..., 7."""
     return _lanes(), lambda *_: ir.Constant(_VECTOR, [float(lane) for lane in range(WIDTH)])
+
+
+@intrinsic
+def stagger(_: Any, rows: Any) -> Any:
+    """The sum of eight rows, with row k moved k lanes up: the first eight lanes, and the eight after."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        zero, halves = ir.Constant(_VECTOR, None), []
+        for start in (0, WIDTH):
+            moved = []
+            for k, row in enumerate(cgutils.unpack_tuple(builder, values[0])):
+                sources = [
+                    lane - k if 0 <= lane - k < WIDTH else WIDTH for lane in range(start, start + WIDTH)
+                ]
+                moved.append(
+                    builder.shuffle_vector(row, zero, ir.Constant(ir.VectorType(_INT32, WIDTH), sources))
+                )
+            halves.append(functools.reduce(builder.fadd, moved))
+        return context.make_tuple(builder, signature.return_type, halves)
+
+    return types.UniTuple(_lanes, 2)(rows), generate
 
 
 @helper

@@ -18,6 +18,7 @@ from calibrant.inference.chains import Chains, Settings, laplace_covariance, pos
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.proposal import Proposal, effective_size, tempered_weights
+from calibrant.inference.sieve import Sieve
 from calibrant.progress import progress
 
 _GOOD_EFFICIENCY = 0.6
@@ -28,7 +29,7 @@ _ATTEMPTS = 3
 class Batch(NamedTuple):
     """Evaluated draws from one proposal."""
 
-    proposal: Proposal
+    proposal: Proposal | Sieve
     points: Array
     loglik: Array
     log_posterior: Array
@@ -51,9 +52,9 @@ def run(objective: Objective, settings: Settings) -> Chains:
 
 def run_after(history: list[Batch], objective: Objective, settings: Settings) -> Chains:
     """Chains that do not mix become warm-up for a longer attempt."""
-    thin = int(np.clip(np.ceil(0.4 / max(history[-1].efficiency, 1e-3)), 1, 8))
+    thin = int(np.clip(np.ceil(0.35 / max(history[-1].efficiency, 1e-3)), 1, 8))
     for _ in range(_ATTEMPTS):
-        proposal = refit(history, settings.rng)
+        proposal = _sharpened(history, settings.rng)
         with progress("Sampling", settings.chains * settings.draws * thin) as advance:
             batch = evaluate(objective, proposal, settings.chains * settings.draws * thin, settings, advance)
         chains = _metropolis(batch, history[-1], thin, settings)
@@ -81,7 +82,11 @@ def warm_up(objective: Objective, settings: Settings, first: Proposal | None = N
 
 
 def evaluate(
-    objective: Objective, proposal: Proposal, count: int, settings: Settings, advance: Callable[[float], None]
+    objective: Objective,
+    proposal: Proposal | Sieve,
+    count: int,
+    settings: Settings,
+    advance: Callable[[float], None],
 ) -> Batch:
     points = proposal.draw(count, settings.rng)
     log_prior = np.array([objective.log_prior(point) for point in points])
@@ -115,6 +120,16 @@ def refit(history: list[Batch], rng: np.random.Generator) -> Proposal:
     kept = weights > 1e-4 / len(weights)
     return Proposal.fit(points[kept], weights[kept], components, 20.0 if near_normal else 10.0, rng).defended(
         0.06
+    )
+
+
+def _sharpened(history: list[Batch], rng: np.random.Generator) -> Sieve:
+    points = np.concatenate([batch.points for batch in history])
+    return Sieve(
+        refit(history, rng).defended(0.1),
+        points,
+        np.concatenate([batch.log_posterior for batch in history]),
+        rng,
     )
 
 
