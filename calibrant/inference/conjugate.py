@@ -35,9 +35,9 @@ class ConjugateRegression:
         mean = as_floats(mean, "mean")
         if mean.ndim != 1 or len(mean) <= intercept or not np.isfinite(mean).all():
             raise InputError("mean needs a number per input, after one for the intercept if there is one.")
-        if not (isinstance(noise_sd, Real) and 0 < noise_sd < np.inf):
+        if not (isinstance(noise_sd, float | Real) and 0 < noise_sd < np.inf):
             raise InputError(f"noise_sd must be a positive number, not {noise_sd!r}.")
-        if not (isinstance(dof, Real) and float(dof) >= 0):
+        if not (isinstance(dof, float | Real) and dof >= 0):
             raise InputError(f"dof must be zero or more, and infinite for known noise, not {dof!r}.")
         root = noise_sd * _precision_root(as_floats(sd, "sd"), len(mean))
         self.intercept = intercept

@@ -1,7 +1,7 @@
 """Linear models, y = Z w + sigma e, and the form that they take for samplers when priors are normal."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -42,6 +42,18 @@ class Linear(Regression):
         if self.tails == "student":
             return IndependentStudent(mean, p["sigma"], p["nu"])
         return IndependentNormal(mean, p["sigma"])
+
+    def layout(self, data: Data) -> Layout:
+        """A fixed `sigma` takes the place of the residual sd in the coefficients' units."""
+        layout = super().layout(data)
+        if "sigma" not in layout.fixed:
+            return layout
+        coefficients = coefficient_parameters(layout)
+        sigma, *tail = layout.parameters[len(coefficients) :]
+        ratio = layout.fixed["sigma"] / sigma.unit
+        return Layout(
+            [*(replace(p, unit=(p.unit.T * ratio).T) for p in coefficients), sigma, *tail], self.fixed
+        )
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """With normal errors there is one maximum: least squares."""

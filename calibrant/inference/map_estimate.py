@@ -13,12 +13,14 @@ from calibrant.inference.compiled import log_prior_function
 from calibrant.inference.evaluate import one_draw
 from calibrant.inference.fit import Fit
 from calibrant.inference.model import Model
-from calibrant.inference.objective import Objective
-from calibrant.inference.optimise import maximise
+from calibrant.inference.objective import Objective, ValueAndGradient
+from calibrant.inference.optimise import curvature, maximise
 from calibrant.inference.parallel import single_threaded_blas
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Real, Shape, Support
+
+_MOST_POLISHED = 300
 
 
 class MapFit(Fit):
@@ -82,12 +84,28 @@ def _mode(objective: Objective, rng: np.random.Generator) -> tuple[Values, bool]
     offsets = (start - centres for start in objective.starts(rng))
     starts = [np.clip(np.concatenate([offset, -offset[split]]), *limits) for offset in offsets]
     optimum = maximise(log_density, starts, limits, objective.data.observed.size)
-    free = join(optimum.free)
+    free = join(_polished(log_density, optimum.free, limits))
     values = layout.constrain(free)
     for p in filter(_is_kinked, layout.free):
         at_kink = (free == centres)[layout.slices[p.name]].reshape(p.shape)
         values[p.name] = np.where(at_kink, p.prior.arguments["mu"], values[p.name])
     return values, optimum.converged
+
+
+def _polished(function: ValueAndGradient, point: Array, limits: Array) -> Array:
+    """Newton steps off the bounds, which finish what the search leaves along a narrow ridge."""
+    moving = (limits[0] < point) & (point < limits[1])
+    if not 0 < moving.sum() <= _MOST_POLISHED:
+        return point
+    inverse = np.linalg.pinv(curvature(function, point, moving), hermitian=True)
+    for _ in range(3):
+        (value, slope), tried = function(point), point.copy()
+        tried[moving] += inverse @ slope[moving]
+        tried = np.clip(tried, *limits)
+        if function(tried)[0] < value - 1e-12 * abs(value):
+            break
+        point = tried
+    return point
 
 
 def _is_kinked(p: Parameter) -> bool:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from calibrant.inference.fit import Fit
 
 MOST_INPUTS = 1000
-EXACT = 1e-6
+EXACT = 1e-5
 """The noise sd's unit is at least this share of the data's, so that an exact fit ends on a bound."""
 _VALUES_AT_ONCE = 2_000_000
 

@@ -54,7 +54,7 @@ class BetaRegression(Regression):
         if outside.any():
             raise InputError(
                 f"Rates must lie between 0 and 1, but y is {y[outside][0]:g} at "
-                f"{data.label(outside.argmax())}; divide percentages by 100."
+                f"{data.label(int(outside.argmax()))}; divide percentages by 100."
             )
         if not at_end.any():
             return data
@@ -63,7 +63,7 @@ class BetaRegression(Regression):
         if not self.squeeze:
             raise InputError(
                 f"A Beta law has no mass at 0 or 1, but y is {y[at_end][0]:g} at "
-                f"{data.label(at_end.argmax())}; BetaRegression(squeeze=True) moves such rates just inside."
+                f"{data.label(int(at_end.argmax()))}; BetaRegression(squeeze=True) moves such rates just inside."
             )
         low, high = (min(gaps.min(), 1 / len(y)) / 2 for gaps in (y[~at_end], 1 - y[~at_end]))
         note = f"{at_end.sum():,} rates of 0 or 1 were moved to {low:.3g} or 1 - {high:.3g}."

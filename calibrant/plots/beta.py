@@ -27,7 +27,7 @@ def plot_beta(
     figure, _ = panels(1 if varying is None else 2, height=3.2)
     figure.clear()
     top = ["line", "line" if narrowing is None else "narrowing"]
-    axes = figure.subplot_mosaic([top] if varying is None else [top, ["varying"] * 2])  # type: ignore[arg-type]
+    axes = figure.subplot_mosaic([top] if varying is None else [top, ["varying"] * 2])  # type: ignore[list-item]
     draw_line(axes["line"], market, asset, band, level)
     if narrowing is not None:
         _draw_narrowing(axes["narrowing"], narrowing, level)

@@ -66,6 +66,13 @@ def test_map_under_a_laplace_prior_is_the_lasso_with_exact_zeros(linear, b):
     np.testing.assert_array_equal(fit.params[1:4] == 0, lasso.coef_ == 0)
 
 
+def test_ridge_on_noise_free_and_nearly_collinear_data(linear):
+    X = linear[0].assign(b=linear[0]["a"] + 1e-4 * linear[0]["b"])
+    y = X @ [1.0, 2.0, 3.0]
+    fit = cb.map_estimate(penalised(cb.Prior("Normal", mu=0.0, sigma=0.1)), (X, y))
+    np.testing.assert_allclose(fit.params[1:4], Ridge(25).fit(X, y).coef_, atol=1e-7)
+
+
 def test_map_has_no_jacobian_and_can_be_saved(linear, tmp_path):
     wide = cb.Prior("Normal", mu=0.0, sigma=1e6)
     priors = {"intercept": wide, "coefficient": wide, "sigma": cb.Prior("HalfNormal", sigma=1e6)}

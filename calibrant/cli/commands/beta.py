@@ -115,13 +115,16 @@ def _read(
             raise InputError(f"--market {market} is neither a file nor a column: {error}") from error
         factors = _read_named(source, [market, *further])
         taken = set(factors)
-    names = columns or [name for name in source.assets if name not in taken] or source.assets
-    assets, failures = {}, {}
-    for name in names or [None]:
+    names = columns or [name for name in source.assets if name not in taken]
+    if not names:
+        raise InputError(f"{file.name} holds no series but the market; name the asset with --column.")
+    assets: dict[str, Reading] = {}
+    failures = {}
+    for name in names:
         try:
             assets |= _read_named(source, [name], quiet=len(names) > 1)
         except InputError as error:
-            failures[str(name)] = str(error)
+            failures[name] = str(error)
     if failures and (columns or not assets):
         raise InputError(next(iter(failures.values())))
     panel = panel_returns(factors, assets)
