@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-FORECAST_DRAWS = 1000
+CARRIED_DRAWS, FORECAST_DRAWS = 8000, 1000
+"""The most draws that a forecast mixes over: where their states were kept, and where each costs a pass."""
 STATE_DRAWS = 200
 
 
@@ -124,9 +125,9 @@ class Fit:
     @cached_property
     def origins(self) -> list[Origin]:
         """The law and its state after the data, at the draws that forecasts mix over."""
+        if (states := stored_states(self.sample_stats, self.spread_draws(CARRIED_DRAWS))) is not None:
+            return list(map(Origin, self._series_laws(CARRIED_DRAWS), states))
         laws = self._series_laws(FORECAST_DRAWS)
-        if (states := stored_states(self.sample_stats, self.spread_draws(FORECAST_DRAWS))) is not None:
-            return list(map(Origin, laws, states))
         with progress("Filtering"):
             return list(
                 thread_map(

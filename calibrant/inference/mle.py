@@ -108,6 +108,8 @@ def mle(
 def search(objective: Objective, starts: list[Array]) -> Optimum:
     if not objective.layout.size:
         return Optimum(starts[0], objective.loglik(starts[0]), True)
+    if optimum := objective.model.search(objective, starts):
+        return optimum
     return maximise(objective.loglik_gradient, starts, objective.layout.limits, objective.data.observed.size)
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from calibrant.inference.fit import Fit
+    from calibrant.inference.objective import Objective
+    from calibrant.inference.optimise import Optimum
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Model(ABC):
         yield declared
         for _ in range(2):
             yield layout.constrain(layout.unconstrain(declared) + 0.7 * rng.standard_normal(layout.size))
+
+    def search(self, objective: "Objective", starts: list[Array]) -> "Optimum | None":
+        """A faster search for this model's maximum, or None for the general one."""
+        return None
 
     def blank(self, n: int) -> Data:
         """Placeholder data for simulating `n` rows."""

@@ -17,6 +17,7 @@ from calibrant.inference.arrays import Array, Seed, generator
 from calibrant.inference.chains import Chains, Settings
 from calibrant.inference.diagnostics import Diagnostics, diagnose
 from calibrant.inference.fit import Fit
+from calibrant.inference.laws.base import SeriesLaw
 from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import count_cores, single_threaded_blas, thread_map
@@ -66,6 +67,9 @@ class Posterior(Fit):
         """The posterior given the later observations `new` as well, by reweighting these draws."""
         from calibrant.inference.online import update
 
+        if not isinstance(self.laws(1)[0], SeriesLaw):
+            extended = self.model.extend(self.data, new)
+            return sample(self.model, extended, self.shape[1], self.shape[0], seed=seed, **options)
         return update(self, new, seed, **options)
 
     def headline(self) -> str:

@@ -13,13 +13,14 @@ from calibrant.errors import InputError
 from calibrant.inference.codec import decode, encode
 from calibrant.inference.data import Data
 from calibrant.inference.fit import Fit
+from calibrant.inference.map_estimate import MapFit
 from calibrant.inference.mle import PointFit
 from calibrant.inference.objective import Objective
 from calibrant.inference.sample import Posterior
 from calibrant.io.atomic import PathLike, write_atomically
 
 FORMAT_VERSION = 1
-_KINDS = {"fixed": Fit, "mle": PointFit, "mcmc": Posterior}
+_KINDS = {"fixed": Fit, "mle": PointFit, "map": MapFit, "mcmc": Posterior}
 
 
 def versions() -> dict[str, str]:
