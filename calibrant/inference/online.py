@@ -85,9 +85,14 @@ def _filtering_objective(posterior: Posterior) -> Objective:
         raise InputError(f"{type(posterior.model).__name__} is not a time-series model; fit it afresh.")
     if posterior.model.engine == "exact":
         return posterior.objective
-    from calibrant.inference.particle_objective import ParticleObjective
+    from calibrant.inference.particle_objective import Engine, ParticleObjective
 
-    return ParticleObjective.of_record(posterior.objective, posterior.record)
+    engine = posterior.record.get("filter") or {
+        "particles": posterior.model.settings["particles"],
+        "proposal": "bootstrap",
+        "seed": 0,
+    }
+    return ParticleObjective(posterior.model, posterior.data, Engine(**engine))
 
 
 def _present(population: Population, earlier: Posterior, rng: np.random.Generator) -> Posterior:

@@ -191,7 +191,7 @@ def _rows(values: Values) -> list[Values]:
 def _filter(
     objective: Objective, values: Values, start: int, cores: int | None, states: list[Array] | None = None
 ) -> tuple[Array, Array, list[Array]]:
-    """Each draw's log-likelihood before `start` and from it, and its last state. `states` skips the former."""
+    """Each draw's log-likelihood before `start` (zero, given `states`) and from it, and its last state."""
     rows, y = _rows(values), objective.data.y
     skipped = 0 if states is None else start
 

@@ -1,0 +1,206 @@
+"""Stochastic volatility as particle routines. The state is the log-variance h, and a table row starts with y.
+
+Under leverage, tomorrow's h depends on today's Gaussian shock e. With normal errors, h and y reveal it. With
+Student errors or jumps they leave it random, and it is drawn by inverting its distribution function, so that
+particles stay continuous in the parameters.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calibrant.inference.kernels.jit import helper, kernel
+from calibrant.inference.kernels.lanes import WIDTH, Lanes, broadcast, exp, load, log, sqrt, store, where
+from calibrant.inference.kernels.particle_guide import CENTRE, CURVATURE, SLOPE, log_mean_guide
+
+QUANTILE_TERMS = 18
+"""The constants end with a polynomial on [-1, 1]: the quantile function that the shock needs."""
+CHI_REACH = 6.0
+"""For Student errors, the chi quantile as a function of a normal score over this."""
+ROOT_RANGE = (1.08, 2.95)
+"""For jumps, the size of the normal quantile at p as a function of (-2 log p)^(1/4), over this range."""
+
+_HALF_LOG_2_PI = 0.5 * math.log(2 * math.pi)
+_NODES, _SHARES = np.polynomial.hermite_e.hermegauss(7)
+_SHARES /= _SHARES.sum()
+
+
+class Volatility(NamedTuple):
+    mean: float
+    mu: float
+    phi: float
+    sigma: float
+    rho: float
+    nu: float
+    jump_prob: float
+    jump_mean: float
+    jump_scale: float
+    log_height: float
+    """The log of the error's density at zero."""
+
+
+_FIELDS = len(Volatility._fields)
+
+
+@helper
+def _read(c: Any) -> Volatility:
+    return Volatility(c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7], c[8], c[9])
+
+
+@helper
+def _quantile(constants: Any, x: Lanes) -> Lanes:
+    x = where(x > 1.0, 1.0, where(x < -1.0, -1.0, x))
+    square, even, odd = x * x, broadcast(0.0), broadcast(0.0)
+    for power in range(_FIELDS + QUANTILE_TERMS - 2, _FIELDS - 1, -2):
+        even, odd = even * square + constants[power], odd * square + constants[power + 1]
+    return even + x * odd
+
+
+@helper
+def _observe(y: float, h: Lanes, law: Volatility) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """log p(y | h), the standardised return, the chance of a jump, and the shock's mean and sd given one."""
+    precision, zero = exp(-0.5 * where(h < -300.0, -300.0, h)), broadcast(0.0)
+    z, base = (y - law.mean) * precision, law.log_height - 0.5 * h
+    if law.nu < np.inf:
+        return base - 0.5 * (law.nu + 1.0) * log(1.0 + z * z * (1.0 / (law.nu - 2.0))), z, zero, zero, zero
+    if not law.jump_prob:
+        return base - 0.5 * z * z, z, zero, zero, zero
+    size, excess = law.jump_scale * precision, z - law.jump_mean * precision
+    diffusive = 1.0 / (1.0 + size * size)
+    root, calm, jumped = sqrt(diffusive), -0.5 * z * z, -0.5 * excess * excess * diffusive
+    lesser = exp(where(calm > jumped, jumped - calm, calm - jumped))
+    jump = law.jump_prob * root * where(calm > jumped, lesser, 1.0)
+    both = jump + (1.0 - law.jump_prob) * where(calm > jumped, 1.0, lesser)
+    return (
+        base + where(calm > jumped, calm, jumped) + log(both),
+        z,
+        jump / both,
+        excess * diffusive,
+        size * root,
+    )
+
+
+@helper
+def _shock(seen: Any, noise: Any, place: int, law: Volatility, constants: Any) -> Lanes:
+    """A draw of e given y and h. With jumps its law is a normal with an atom at z, inverted piece by piece."""
+    _, z, chance, mean, sd = seen
+    if law.nu < np.inf:
+        return z * _quantile(constants, load(noise, place) * (1 / CHI_REACH)) / sqrt(law.nu - 2.0 + z * z)
+    if not law.jump_prob:
+        return z
+    u = load(noise, place)
+    low, high = _normal_quantile(u, chance, constants), _normal_quantile(1.0 - u, chance, constants)
+    below, above = mean + sd * low, mean - sd * high
+    shock = where(u < chance, where(below < z, below, z), z)
+    return where(1.0 - u < chance, where(above > z, above, shock), shock)
+
+
+@helper
+def _normal_quantile(part: Lanes, whole: Lanes, constants: Any) -> Lanes:
+    """At part / whole, where that is below one."""
+    p = part / where(part < whole, whole, 2.0 * part)
+    root = sqrt(sqrt(-2.0 * log(where(p < 0.5, p, 1.0 - p))))
+    size = _quantile(
+        constants, (2.0 * root - (ROOT_RANGE[0] + ROOT_RANGE[1])) * (1 / (ROOT_RANGE[1] - ROOT_RANGE[0]))
+    )
+    return where(p < 0.5, 0.0 - size, size)
+
+
+@helper
+def _step(table: Any, t: int, law: Volatility) -> tuple[float, float, float]:
+    """Into date t: the persistence, the weight on the last shock, and the sd of the step's own noise."""
+    if t == 0:
+        return 0.0, 0.0, law.sigma / math.sqrt(1.0 - law.phi**2)
+    rho = 0.0 if math.isnan(table[t - 1, 0]) else law.rho
+    return law.phi, law.sigma * rho, law.sigma * math.sqrt(1.0 - rho * rho)
+
+
+@kernel
+def move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out: Any) -> None:
+    law, width = _read(constants), len(out)
+    phi, lever, sd = _step(table, t, law)
+    for i in range(0, width, WIDTH):
+        h = load(cloud, i)
+        moved = law.mu + phi * (h - law.mu) + sd * load(noise, i)
+        if lever:
+            moved += lever * _shock(_observe(table[t - 1, 0], h, law), noise, width + i, law, constants)
+        store(cloud, i, moved)
+
+
+@kernel
+def weigh(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) -> None:
+    law, y = _read(constants), table[t, 0]
+    if not math.isnan(y):
+        for i in range(0, len(out), WIDTH):
+            store(out, i, load(out, i) + _observe(y, load(cloud, i), law)[0])
+
+
+@kernel
+def twisted_move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out: Any) -> None:
+    """Draw h from its transition times the guide, which follows y in the table, and weigh it.
+
+    The cloud holds the mean of the next h, which is all that the future depends on.
+    """
+    law, width, y = _read(constants), len(out), table[t, 0]
+    centre, slope, curvature = table[t, 1 + CENTRE], table[t, 1 + SLOPE], table[t, 1 + CURVATURE]
+    ahead = table[t + 1, 1 + CENTRE], table[t + 1, 1 + SLOPE], table[t + 1, 1 + CURVATURE]
+    variance = _step(table, t, law)[2] ** 2
+    phi, lever, next_sd = _step(table, t + 1, law)
+    shrink = 1.0 / (1.0 + curvature * variance)
+    sd = math.sqrt(shrink * variance)
+    first = log_mean_guide(law.mu - centre, variance, slope, curvature) if t == 0 else 0.0
+    for i in range(0, width, WIDTH):
+        mean = load(cloud, i) if t else broadcast(law.mu)
+        offset = shrink * (mean + (slope * variance - centre)) + sd * load(noise, i)
+        gain = first - offset * (slope - 0.5 * curvature * offset)
+        mean = law.mu + phi * (offset + (centre - law.mu))
+        if not math.isnan(y):
+            seen = _observe(y, centre + offset, law)
+            gain += seen[0]
+            if lever:
+                mean += lever * _shock(seen, noise, width + i, law, constants)
+        gain += log_mean_guide(mean - ahead[0], next_sd**2, ahead[1], ahead[2])
+        store(cloud, i, mean)
+        store(out, i, load(out, i) + gain)
+
+
+@kernel
+def skip(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) -> None:
+    """The `weigh` of a filter whose move has done the weighing."""
+
+
+@helper
+def _student_step(gap: Lanes, pull: Lanes, constants: Any) -> Lanes:
+    """log E exp(-(gap - pull chi)^2 / 2), by Gauss-Hermite nodes where the integrand peaks."""
+    rise = pull * (constants[_FIELDS + 1] / CHI_REACH)
+    miss, variance = gap - pull * constants[_FIELDS], 1.0 / (1.0 + rise * rise)
+    sd, peak, mass = sqrt(variance), -0.5 * miss * miss * variance, broadcast(1e-300)
+    for node in range(len(_NODES)):
+        score = variance * rise * miss + sd * _NODES[node]
+        residual = gap - pull * _quantile(constants, score * (1 / CHI_REACH))
+        mass += _SHARES[node] * exp(0.5 * (_NODES[node] ** 2 - score * score - residual * residual) - peak)
+    return peak + log(mass * sd)
+
+
+@kernel
+def link(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) -> None:
+    law = _read(constants)
+    phi, lever, sd = _step(table, t, law)
+    height, pull = -log(sd) - _HALF_LOG_2_PI, lever / sd
+    for i in range(0, len(out), WIDTH):
+        h = load(cloud, i)
+        gap = (given[0, 0] - law.mu - phi * (h - law.mu)) * (1.0 / sd)
+        density = -0.5 * gap * gap
+        if lever:
+            _, z, chance, mean, spread = _observe(table[t - 1, 0], h, law)
+            density = -0.5 * (gap - pull * z) * (gap - pull * z)
+            if law.nu < np.inf:
+                density = _student_step(gap, pull * z / sqrt(law.nu - 2.0 + z * z), constants)
+            elif law.jump_prob:
+                precision = 1.0 / (1.0 + pull * pull * spread * spread)
+                jumped = -0.5 * (gap - pull * mean) * (gap - pull * mean) * precision
+                peak = where(density > jumped, density, jumped)
+                both = (1.0 - chance) * exp(density - peak) + chance * sqrt(precision) * exp(jumped - peak)
+                density = peak + log(both + 1e-300)
+        store(out, i, load(out, i) + height + density)
