@@ -1,18 +1,25 @@
 """What the regime models share: the chain's parameters, the searches' starts, and their remarks."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 
-from calibrant.errors import check_choice, check_count
+from calibrant.errors import InputError, check_choice, check_count, check_level
 from calibrant.inference.data import Data
 from calibrant.inference.fit import Fit
 from calibrant.inference.laws.hidden_markov.checks import is_several, join_sequences
-from calibrant.inference.laws.hidden_markov.estimation import Estimable, climb, sticky_transition
+from calibrant.inference.laws.hidden_markov.estimation import (
+    FLOOR,
+    Estimable,
+    climb,
+    sticky_transition,
+    typical_spread,
+)
 from calibrant.inference.model import Model
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
@@ -24,8 +31,7 @@ if TYPE_CHECKING:
 MOST_STATES = 30
 _ALMOST_EMPTY = 5.0
 """Expected observations in a regime."""
-_SEARCHED_ROWS = 20_000
-_POLISHED = 3
+_LONG_SERIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class RegimeModel(Model):
     states: int = 2
     initial: Literal["stationary", "uniform", "estimated"] = field(default="stationary", kw_only=True)
 
+    data_axes: ClassVar[int] = 1
+
     def __post_init__(self) -> None:
         check_count("states", self.states, 1, MOST_STATES)
         check_choice("initial", self.initial, ("stationary", "uniform", "estimated"))
@@ -42,6 +50,17 @@ class RegimeModel(Model):
     @abstractmethod
     def emission_parameters(self, data: Data) -> Sequence[Parameter]:
         """The parameters of the observations' law in each regime."""
+
+    @abstractmethod
+    def guess(self, data: Data, attempt: int, rng: np.random.Generator) -> Estimable:
+        """A law for Baum-Welch to start from."""
+
+    @abstractmethod
+    def start_from(self, law: Any) -> Values:
+        """The emission parameters of a law like `guess`."""
+
+    def least_sd(self, data: Data) -> Any:
+        return 0.0
 
     def parameters(self, data: Data) -> Sequence[Parameter]:
         size, regimes = self.states, range(self.states)
@@ -61,8 +80,6 @@ class RegimeModel(Model):
 
     def chain(self, p: Values, covariates: Values) -> Values:
         """The fields that every hidden Markov law has."""
-        import pytensor.tensor as pt
-
         uniform = (
             pt.full(self.states, 1 / self.states, dtype="float64") if self.initial == "uniform" else None
         )
@@ -76,11 +93,11 @@ class RegimeModel(Model):
         """Check one sequence."""
         return super().prepare(raw)
 
-    def prepare(self, raw: Any, axes: int = 1) -> Data:
-        if not is_several(raw, axes):
+    def prepare(self, raw: Any) -> Data:
+        if not is_several(raw, self.data_axes):
             return self.prepare_one(raw)
         parts = [self.prepare_one(part) for part in raw]
-        y, first_rows = join_sequences([part.y for part in parts], axes)
+        y, first_rows = join_sequences([part.y for part in parts], self.data_axes)
         index = parts[0].index.append([part.index for part in parts[1:]])
         dated = isinstance(index, pd.DatetimeIndex) and index.is_monotonic_increasing and index.is_unique
         covariates = {} if first_rows is None else {"first_rows": first_rows.astype(float)}
@@ -90,37 +107,34 @@ class RegimeModel(Model):
         """New observations continue the last sequence."""
         return replace(super().extend(data, new), covariates=data.covariates)
 
-    def climbed(self, guesses: Iterable[Estimable], data: Data, least_sd: Any) -> Iterator[Estimable]:
-        """The best few distinct laws that short runs of Baum-Welch reach from `guesses`."""
-        y, first_rows = data.y, data.covariates.get("first_rows")
-        steps = 40 if len(y) <= _SEARCHED_ROWS else 15
-        found = []
-        for guess in guesses:
-            law = climb(replace(guess, first_rows=first_rows), y, least_sd, steps, 0.01).law
-            # A search that starts on a bound of the simplex cannot leave it.
-            law = replace(
-                law, transition=_inside(law.transition, 0.1 / len(y)), initial=_inside(law.initial, 0.01)
-            )
-            given = {"stationary": None, "uniform": np.full(self.states, 1 / self.states)}
-            found.append((replace(law, initial=given.get(self.initial, law.initial)).log_density(y), law))
+    def check_estimable(self, data: Data) -> None:
+        super().check_estimable(data)
+        if data.observed.size < 5 * self.states:
+            raise InputError(f"{data.observed.size} values are too few for {self.states} regimes.")
+
+    def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
+        """The best few distinct ends of short Baum-Welch runs, which know nothing of fixed values."""
+        declared = {p.name: p.start for p in layout.parameters}
+        attempts = 1 if self.states == 1 else min(3 * self.states, 12 if len(data) <= _LONG_SERIES else 4)
+        found = [self._climb(self.guess(data, attempt, rng), data) for attempt in range(attempts)]
         found.sort(key=lambda pair: -pair[0])
-        kept: list[tuple[float, Estimable]] = []
+        kept: list[Estimable] = []
         for loglik, law in found:
-            distinct = all(np.abs(law.transition - other.transition).max() > 0.02 for _, other in kept)
-            if len(kept) < _POLISHED and (
-                not kept or (distinct and loglik > kept[0][0] - 10 - 0.002 * len(y))
-            ):
-                kept.append((loglik, law))
-                yield law
+            distinct = all(np.abs(law.transition - other.transition).max() > 0.02 for other in kept)
+            if distinct and len(kept) <= self.states and loglik > found[0][0] - 10 - 0.002 * len(data):
+                kept.append(law)
+                yield declared | {"transition": law.transition, "initial": law.initial} | self.start_from(law)
+        if self.fixed:
+            yield from super().starts(data, layout, rng)
 
-    def attempts(self, data: Data) -> range:
-        return range(
-            1 if self.states == 1 else min(3 * self.states, 12 if len(data) <= _SEARCHED_ROWS else 4)
-        )
-
-    def start_from(self, law: Any, layout: Layout, **others: Any) -> Values:
-        """The parameters that `law` has fields for, and `others`."""
-        return {p.name: others.get(p.name, getattr(law, p.name, p.start)) for p in layout.parameters}
+    def _climb(self, guess: Estimable, data: Data) -> tuple[float, Estimable]:
+        guess = replace(guess, first_rows=data.covariates.get("first_rows"))
+        steps = 40 if len(data) <= _LONG_SERIES else 15
+        law = climb(guess, data.y, 1.01 * self.least_sd(data), steps, 0.01).law
+        transition = off_the_bounds(law.transition, 0.1 / len(data))
+        law = replace(law, transition=transition, initial=off_the_bounds(law.initial, 0.01))
+        given = {"stationary": None, "uniform": np.full(self.states, 1 / self.states)}
+        return replace(law, initial=given.get(self.initial, law.initial)).log_density(data.y), law
 
     def remarks(self, fit: Fit) -> Sequence[str]:
         seen = ~np.isnan(fit.data.y.reshape(len(fit.data), -1)).all(axis=1)
@@ -139,5 +153,38 @@ class RegimeModel(Model):
         return plot_regimes(fit.data.to_pandas(), fit.states("filtered"))
 
 
-def _inside(probabilities: Any, margin: float) -> Any:
+@dataclass(frozen=True)
+class FlooredRegimeModel(RegimeModel):
+    """A model with a parameter `sd`, estimated above `floor` times the data's typical spread.
+
+    Without a floor, a regime that shrinks onto equal values has an unbounded likelihood.
+    """
+
+    floor: float = field(default=FLOOR, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_level(self.floor, "floor")
+
+    def least_sd(self, data: Data) -> Any:
+        return self.floor * typical_spread(data.y)
+
+    def remarks(self, fit: Fit) -> Sequence[str]:
+        if "sd" in self.fixed or fit.record["method"] == "fixed":
+            return super().remarks(fit)
+        sd = next(p for p in fit.layout.parameters if p.name == "sd")
+        floors = np.broadcast_to(self.floor * sd.unit, sd.shape).ravel()
+        zeros = int((fit.data.observed == 0).sum())
+        values = f"the {zeros:,} that are exactly zero" if zeros > 2 else "a few nearly equal ones"
+        binding = [
+            f"The floor binds on {label}: it is held near {floor:.3g}, {self.floor:g} of the typical spread, "
+            f"or its regime would shrink further onto values such as {values}."
+            for (label, estimate), floor in zip(fit.params[sd.labels].items(), floors, strict=True)
+            if estimate < 1.1 * floor
+        ]
+        return [*binding, *super().remarks(fit)]
+
+
+def off_the_bounds(probabilities: Any, margin: float) -> Any:
+    """A search that starts on a bound of the simplex cannot leave it."""
     return (probabilities + margin) / (1 + margin * probabilities.shape[-1])

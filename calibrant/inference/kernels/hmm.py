@@ -1,12 +1,13 @@
 """The forward and backward passes of a hidden Markov chain, on scaled probabilities.
 
-Tables have a row per state and a column per date, so that all work but the recursion itself runs along
-contiguous dates. Both passes are one recursion,
+Tables have a row per state and a column per date, so that all work but the recursions runs along
+contiguous dates. Sequence i covers the dates from `edges[i]` up to `edges[i + 1]`.
 
-    message[t + 1] = matrix @ (message[t] * likelihood[t]),
+    ahead[t + 1]  = (ahead[t] * likelihood[t]) @ transition
+    behind[t - 1] = transition @ (behind[t] * likelihood[t])
 
-whose columns carry an arbitrary scale that cancels wherever they are used. Sequence i covers the dates
-from `edges[i]` up to `edges[i + 1]`.
+Neither divides at each date. When `ahead` grows small, the forward pass scales that date's likelihoods up.
+Each sequence ends with a total of one, so ahead * likelihood * behind is the smoothed probability as it stands.
 """
 
 from typing import Any
@@ -21,79 +22,25 @@ from calibrant.inference.arrays import Array
 from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import exp, log
 
-_RESCALE_BELOW = 1e-40
-_SAFE = 1e-70
-"""While every predicted probability is above this, nothing that underflows can matter later."""
-_BLOCK = 512
+_RESCALE_BELOW = 1e-100
+_SAFE = 1e-250
+"""While every entry of `ahead` is above this, nothing that underflows can matter later."""
 
 
 @intrinsic
-def _registers(_: Any) -> Any:
-    """Four doubles on the stack, which LLVM keeps in registers once the loops over them are unrolled."""
+def registers(_: Any) -> Any:
+    """Room for 4 x 4 doubles on the stack. LLVM keeps them in registers once loops over them are unrolled."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        space = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), 4))
+        space = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), 16))
         return builder.bitcast(space, ir.DoubleType().as_pointer())
 
     return types.CPointer(types.float64)(), generate
 
 
-@helper
-def _recur(size: int, message: Any, product: Any, problem: tuple[Any, ...]) -> None:
-    first, matrix, likelihood, begin, end, step, out = problem
-    for i in range(size):
-        message[i] = first[i]
-    for date in range(begin, end, step):
-        t = np.uint64(date)
-        total = 0.0
-        for i in range(size):
-            out[i, t] = message[i]
-            product[i] = message[i] * likelihood[i, t]
-            total += product[i]
-        for j in range(size):
-            inflow = 0.0
-            for i in range(size):
-                inflow += matrix[j, i] * product[i]
-            message[j] = inflow
-        # A rare branch keeps the sum and the division out of the chain of dependent instructions.
-        if total < _RESCALE_BELOW:
-            for j in range(size):
-                message[j] /= total
-    for i in range(size):
-        first[i] = message[i]
-
-
-@kernel
-def propagate(starts: Array, matrix: Array, likelihood: Array, edges: Array, backwards: bool) -> Array:
-    """The message that reaches each date, and in a last column the one that leaves the last sequence.
-
-    The first sequence begins from `starts[0]`, and the others from `starts[1]`.
-    """
-    size, dates = likelihood.shape
-    out, carried, spare = np.empty((size, dates + 1)), np.empty(size), np.empty((2, size))
-    for sequence in range(len(edges) - 1):
-        begin, end, step = edges[sequence], edges[sequence + 1], 1
-        if backwards:
-            begin, end, step = end - 1, begin - 1, -1
-        for i in range(size):
-            carried[i] = starts[min(sequence, 1), i]
-        problem = (carried, matrix, likelihood, begin, end, step, out)
-        if size == 2:
-            _recur(2, _registers(), _registers(), problem)
-        elif size == 3:
-            _recur(3, _registers(), _registers(), problem)
-        elif size == 4:
-            _recur(4, _registers(), _registers(), problem)
-        else:
-            _recur(size, spare[0], spare[1], problem)
-    for i in range(size):
-        out[i, dates] = carried[i]
-    return out
-
-
 @kernel
 def exponentiate(table: Array) -> Array:
-    """Turn log-densities into likelihoods in place, with each date's largest at 1. Returns the logs removed."""
+    """Turn log-densities into likelihoods in place, each date's largest being 1. Returns the logs removed."""
     size, dates = table.shape
     shift = np.full(dates, -np.inf)
     for i in range(size):
@@ -105,80 +52,124 @@ def exponentiate(table: Array) -> Array:
     return shift
 
 
-@kernel
-def add_evidence(terms: Array, ahead: Array, likelihood: Array, edges: Array) -> bool:
-    """Add each date's log predictive likelihood to `terms`. False if underflow may have lost something."""
-    size, dates = likelihood.shape
-    joint, total = np.empty(_BLOCK), np.empty(_BLOCK)
-    doubts = 0
-    for begin in range(0, dates, _BLOCK):
-        count = min(_BLOCK, dates - begin)
-        joint[:], total[:] = 0.0, 0.0
+@helper
+def _forward(size: int, message: Any, product: Any, problem: tuple[Any, ...]) -> bool:
+    starts, inflows, likelihood, shift, edges, ahead = problem
+    for sequence in range(len(edges) - 1):
         for i in range(size):
-            prior, weight = ahead[i, begin:], likelihood[i, begin:]
-            for t in range(count):
-                total[t] += prior[t]
-                joint[t] += prior[t] * weight[t]
-        for i in range(size):
-            prior = ahead[i, begin:]
-            for t in range(count):
-                doubts += prior[t] < _SAFE * total[t]
-        block = terms[begin:]
-        for t in range(count):
-            doubts += not joint[t] > _SAFE * total[t]
-            block[t] += log(joint[t] / total[t])
-    # A zero among the initial probabilities is given, not lost.
-    for t in edges[:-1]:
-        if t < dates:
-            mass = 0.0
+            message[i] = starts[min(sequence, 1), i]
+        date, end = edges[sequence], edges[sequence + 1]
+        while date < end:
+            # Leaving the inner loop to rescale keeps the division out of its chain of dependent instructions.
+            t, least = np.uint64(date), 1.0
+            while date < end and least > _RESCALE_BELOW:
+                t = np.uint64(date)
+                for i in range(size):
+                    ahead[i, t] = message[i]
+                    product[i] = message[i] * likelihood[i, t]
+                for j in range(size):
+                    inflow = 0.0
+                    for i in range(size):
+                        inflow += inflows[j, i] * product[i]
+                    message[j] = inflow
+                    least = inflow if j == 0 or inflow < least else least
+                date += 1
+            if not least > _SAFE:
+                return False
+            total = 0.0
             for i in range(size):
-                mass += ahead[i, t]
+                total += product[i]
             for i in range(size):
-                doubts -= ahead[i, t] < 0.5 * _SAFE * mass
-    return doubts == 0
+                message[i] /= total
+                likelihood[i, t] /= total
+            shift[t] += log(total)
+    for i in range(size):
+        ahead[i, -1] = message[i]
+    return True
 
 
 @kernel
-def combine(ahead: Array, behind: Array, likelihood: Array, edges: Array) -> tuple[Array, Array]:
-    """The log-likelihood's gradients for the initial and the transition probabilities.
+def forward(
+    starts: Array, transition: Array, likelihood: Array, shift: Array, edges: Array
+) -> tuple[Array, bool]:
+    """`ahead`, with a last column for the date after the data, and whether it is free of underflow.
 
-    It also overwrites `behind` with the smoothed probabilities.
+    The first sequence begins from `starts[0]`, and the others from `starts[1]`. The scaling of `likelihood`
+    is recorded in `shift`, which then sums to the log-likelihood.
     """
     size, dates = likelihood.shape
-    by_initial, by_transition = np.zeros(size), np.zeros((size, size))
-    sums = np.empty((3, _BLOCK))
-    total, joint, whole = sums[0], sums[1], sums[2]
-    # filtered[:, t] is that of the date before surprise[:, t], which is smoothed over predicted.
-    filtered, surprise = np.zeros((size, _BLOCK + 1)), np.empty((size, _BLOCK))
-    sequence = 0
-    for begin in range(0, dates, _BLOCK):
-        count = min(_BLOCK, dates - begin)
-        total[:], joint[:], whole[:] = 0.0, 0.0, 0.0
+    ahead, inflows = np.empty((size, dates + 1)), np.empty((size, size))
+    for i in range(size):
+        for j in range(size):
+            inflows[j, i] = transition[i, j]
+    problem = (starts, inflows, likelihood, shift, edges, ahead)
+    if size == 2:
+        return ahead, _forward(2, registers(), registers(), problem)
+    if size == 3:
+        return ahead, _forward(3, registers(), registers(), problem)
+    if size == 4:
+        return ahead, _forward(4, registers(), registers(), problem)
+    return ahead, _forward(size, np.empty(size), np.empty(size), problem)
+
+
+@kernel
+def log_predictive(ahead: Array, likelihood: Array, shift: Array) -> Array:
+    """Each date's log-density given the earlier ones."""
+    size, dates = likelihood.shape
+    terms, total = np.zeros(dates), np.zeros(dates)
+    for i in range(size):
+        for t in range(dates):
+            total[t] += ahead[i, t]
+            terms[t] += ahead[i, t] * likelihood[i, t]
+    for t in range(dates):
+        terms[t] = shift[t] + log(terms[t] / total[t])
+    return terms
+
+
+@helper
+def _backward(size: int, behind: Any, later: Any, flows: Any, problem: tuple[Any, ...]) -> None:
+    transition, ahead, likelihood, edges, by_initial, by_transition = problem
+    for pair in range(size * size):
+        flows[pair] = 0.0
+    for sequence in range(len(edges) - 1):
         for i in range(size):
-            prior, weight, later = ahead[i, begin:], likelihood[i, begin:], behind[i, begin:]
-            for t in range(count):
-                total[t] += prior[t]
-                joint[t] += prior[t] * weight[t]
-                whole[t] += prior[t] * weight[t] * later[t]
-        for t in range(count):
-            joint[t], whole[t] = 1 / joint[t], 1 / whole[t]
-        for i in range(size):
-            prior, weight, later = ahead[i, begin:], likelihood[i, begin:], behind[i, begin:]
-            filtered[i, 0] = filtered[i, _BLOCK]
-            for t in range(count):
-                filtered[i, t + 1] = prior[t] * weight[t] * joint[t]
-            for t in range(count):
-                ratio = weight[t] * later[t] * whole[t]
-                surprise[i, t], later[t] = ratio * total[t], ratio * prior[t]
-        while edges[sequence] < begin + count:
+            behind[i], later[i] = 1.0, 0.0
+        for date in range(edges[sequence + 1] - 1, edges[sequence] - 1, -1):
+            t = np.uint64(date)
             for i in range(size):
-                by_initial[i] += surprise[i, edges[sequence] - begin]
-                surprise[i, edges[sequence] - begin] = 0.0
-            sequence += 1
+                filtered = ahead[i, t] * likelihood[i, t]
+                for j in range(size):
+                    flows[np.uint64(i * size + j)] += filtered * later[j]
+            for i in range(size):
+                later[i] = behind[i] * likelihood[i, t]
+                likelihood[i, t] = ahead[i, t] * later[i]
+            for i in range(size):
+                outflow = 0.0
+                for j in range(size):
+                    outflow += transition[i, j] * later[j]
+                behind[i] = outflow
         for i in range(size):
-            for j in range(size):
-                flow = 0.0
-                for t in range(count):
-                    flow += filtered[i, t] * surprise[j, t]
-                by_transition[i, j] += flow
+            by_initial[i] += later[i]
+    for i in range(size):
+        for j in range(size):
+            by_transition[i, j] = flows[i * size + j]
+
+
+@kernel
+def backward(transition: Array, ahead: Array, likelihood: Array, edges: Array) -> tuple[Array, Array]:
+    """The log-likelihood's gradients for the initial and the transition probabilities.
+
+    It overwrites `likelihood`, as the forward pass left it, with the smoothed probabilities.
+    """
+    size = len(transition)
+    by_initial, by_transition = np.zeros(size), np.empty((size, size))
+    problem = (transition, ahead, likelihood, edges, by_initial, by_transition)
+    if size == 2:
+        _backward(2, registers(), registers(), registers(), problem)
+    elif size == 3:
+        _backward(3, registers(), registers(), registers(), problem)
+    elif size == 4:
+        _backward(4, registers(), registers(), registers(), problem)
+    else:
+        _backward(size, np.empty(size), np.empty(size), np.empty(size * size), problem)
     return by_initial, by_transition

@@ -5,6 +5,8 @@ import numpy as np
 from calibrant.inference.arrays import Array
 from calibrant.inference.kernels.jit import kernel
 
+EMPTY = 1e-200
+"""A regime with less weight than this keeps its parameters."""
 _LEAK = 1e-300
 
 
@@ -33,6 +35,24 @@ def stationary(transition: Array) -> Array:
             shares[i] *= leaving[last] / (entering + leaving[last])
         shares[last] = entering / (entering + leaving[last])
     return shares
+
+
+@kernel
+def reestimate(
+    initial: Array, transition: Array, by_initial: Array, by_transition: Array
+) -> tuple[Array, Array]:
+    """Baum-Welch's next chain. A probability times its gradient is an expected count; an unvisited row stays."""
+    size = len(initial)
+    firsts, moves, sequences = np.empty(size), np.empty((size, size)), 0.0
+    for i in range(size):
+        sequences += initial[i] * by_initial[i]
+    for i in range(size):
+        firsts[i], visits = initial[i] * by_initial[i] / sequences, 0.0
+        for j in range(size):
+            visits += transition[i, j] * by_transition[i, j]
+        for j in range(size):
+            moves[i, j] = transition[i, j] * (by_transition[i, j] / visits if visits > EMPTY else 1.0)
+    return firsts, moves
 
 
 @kernel

@@ -3,16 +3,22 @@
 Tables are (states, dates), and sequence i covers the dates from `edges[i]` up to `edges[i + 1]`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import kernel
+from calibrant.inference.kernels.hmm import registers
+from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import WIDTH, broadcast, exp, load, log, store, where
 
 
 @kernel
 def propagate_logs(starts: Array, matrix: Array, table: Array, edges: Array, backwards: bool) -> Array:
-    """`hmm.propagate`, with every argument and the result as logarithms. An impossible date is skipped."""
+    """The logs of `hmm`'s `ahead` or `behind`, each date up to a constant. An impossible date is skipped.
+
+    `matrix` is the log transition matrix going backwards, and its transpose going forwards.
+    """
     size, dates = table.shape
     out, message, product = np.empty((size, dates + 1)), np.empty(size), np.empty(size)
     for sequence in range(len(edges) - 1):
@@ -41,44 +47,89 @@ def propagate_logs(starts: Array, matrix: Array, table: Array, edges: Array, bac
     return out
 
 
-@kernel
-def viterbi(log_initial: Array, log_transition: Array, table: Array, edges: Array) -> tuple[Array, float]:
+@helper
+def _score_few(size: int, best: Any, score: Any, problem: tuple[Any, ...]) -> None:
+    log_initial, moves, table, begin, end = problem
+    for i in range(size):
+        best[i] = log_initial[i]
+    for t in range(np.uint64(begin), np.uint64(end)):
+        for i in range(size):
+            table[i, t] = score[i] = table[i, t] + best[i]
+        for j in range(size):
+            top = score[0] + moves[0, j]
+            for i in range(1, size):
+                top = score[i] + moves[i, j] if score[i] + moves[i, j] > top else top
+            best[j] = top
+
+
+@helper
+def _score_many(size: int, best: Array, problem: tuple[Any, ...]) -> None:
+    log_initial, moves, table, begin, end = problem
+    for i in range(size):
+        best[i] = log_initial[i]
+    for t in range(np.uint64(begin), np.uint64(end)):
+        for i in range(size):
+            table[i, t] += best[i]
+        for j in range(0, len(best), WIDTH):
+            top = broadcast(-np.inf)
+            for i in range(size):
+                reach = table[i, t] + load(moves, i * len(best) + j)
+                top = where(reach > top, reach, top)
+            store(best, j, top)
+
+
+@helper
+def _trace_back(size: int, path: Array, problem: tuple[Any, ...]) -> float:
+    _, moves, table, begin, end = problem
+    date, state = end - 1, 0
+    for i in range(size):
+        if table[i, date] > table[state, date]:
+            state = i
+    score = table[state, date]
+    while date >= begin:
+        # Within a stay the dates do not depend on one another, so the processor overlaps them.
+        later = np.uint64(state)
+        while True:
+            path[np.uint64(date)] = later
+            date -= 1
+            if date < begin:
+                break
+            t, rivals = np.uint64(date), 0
+            for i in range(size):
+                rivals += table[i, t] + moves[i, later] > table[later, t] + moves[later, later]
+            if rivals:
+                break
+        for i in range(size):
+            if table[i, date] + moves[i, later] > table[state, date] + moves[state, later]:
+                state = i
+    return score
+
+
+@kernel(fastmath=False)
+def viterbi(initial: Array, transition: Array, table: Array, edges: Array) -> tuple[Array, float]:
     """The likeliest path and its joint log-density with the data. `table` is overwritten by the scores."""
     size, dates = table.shape
     width = -(-size // WIDTH) * WIDTH
-    padded, best = np.zeros((size, width)), np.empty(width)
+    log_initial, moves, spare = np.empty(size), np.zeros((size, width)), np.empty(width)
     for i in range(size):
+        log_initial[i] = np.log(initial[i])
         for j in range(size):
-            padded[i, j] = log_transition[i, j]
+            moves[i, j] = np.log(transition[i, j])
     path, total = np.empty(dates, np.int64), 0.0
     for sequence in range(len(edges) - 1):
-        begin, end = edges[sequence], edges[sequence + 1]
-        for i in range(size):
-            best[i] = log_initial[i]
-        for date in range(begin, end):
-            t = np.uint64(date)
-            for i in range(size):
-                table[i, t] += best[i]
-            for j in range(0, width, WIDTH):
-                top = broadcast(-np.inf)
-                for i in range(size):
-                    reach = table[i, t] + load(padded, i * width + j)
-                    top = where(reach > top, reach, top)
-                store(best, j, top)
-        state = 0
-        for i in range(size):
-            if table[i, end - 1] > table[state, end - 1]:
-                state = i
-        total += table[state, end - 1]
-        path[end - 1] = state
-        for date in range(end - 2, begin - 1, -1):
-            t, later = np.uint64(date), np.uint64(state)
-            score = table[later, t] + padded[later, later]
-            # Staying is usual, so this branch is well predicted and the dates overlap in the processor.
-            for i in range(size):
-                if table[i, t] + padded[i, later] > score:
-                    state, score = i, table[i, t] + padded[i, later]
-            path[t] = state
+        problem = (log_initial, moves, table, edges[sequence], edges[sequence + 1])
+        if size == 2:
+            _score_few(2, registers(), registers(), problem)
+            total += _trace_back(2, path, problem)
+        elif size == 3:
+            _score_few(3, registers(), registers(), problem)
+            total += _trace_back(3, path, problem)
+        elif size == 4:
+            _score_few(4, registers(), registers(), problem)
+            total += _trace_back(4, path, problem)
+        else:
+            _score_many(size, spare, problem)
+            total += _trace_back(size, path, problem)
     return path, total
 
 

@@ -66,7 +66,7 @@ class HiddenMarkov(SeriesLaw):
 
     @abstractmethod
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
-        """The gradient of the table's weighted sum. `weights` may have spare last columns."""
+        """The gradient of the table's weighted sum."""
 
     @abstractmethod
     def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
@@ -93,7 +93,7 @@ class HiddenMarkov(SeriesLaw):
         return hmm_chain.stationary(self.transition) if self.initial is None else self.initial
 
     def hidden_chain(self) -> tuple[Array, Array]:
-        """The hidden state's initial and transition probabilities. A regime may be split into several states."""
+        """The hidden state's initial and transition probabilities. A regime may be several states."""
         return self.first_probabilities, self.transition
 
     def regime_gradient(self, by_initial: Array, by_transition: Array) -> tuple[Array, Array]:
@@ -127,14 +127,17 @@ class HiddenMarkov(SeriesLaw):
 
     def filter(self, y: Array, start: int = 0, state: Array | None = None) -> Filtered:
         trellis = self.forward(y, start, state)
-        return Filtered(trellis.terms, trellis.predicted(len(y) - start)[:, 0])
+        return Filtered(trellis.terms(), trellis.predicted(len(y) - start)[:, 0])
 
     def log_density_terms(self, y: Array) -> Array:
-        return self.forward(y).terms
+        return self.forward(y).terms()
+
+    def log_density(self, y: Array) -> float:
+        return self.forward(y).loglik
 
     def log_density_gradient(self, y: Array) -> tuple[float, Gradient]:
         trellis = self.forward(y)
-        value = float(trellis.terms.sum())
+        value = trellis.loglik
         if not np.isfinite(value):
             return value, {}
         weights, *by_chain = trellis.smooth()
@@ -192,7 +195,7 @@ class HiddenMarkov(SeriesLaw):
         """log p(y[:t + 1], s[t]) within each sequence, shape (dates, regimes)."""
         law, values = self.checked(y)
         trellis, edges = law.possible_forward(values), law.edges(len(values))
-        so_far = np.concatenate([np.cumsum(part) for part in np.split(trellis.terms, edges[1:-1])])
+        so_far = np.concatenate([np.cumsum(part) for part in np.split(trellis.terms(), edges[1:-1])])
         by_regime = np.logaddexp.reduce(trellis.log_filtered().reshape(self.regimes, -1, len(values)), axis=1)
         return (by_regime + so_far).T
 
@@ -208,7 +211,7 @@ class HiddenMarkov(SeriesLaw):
         check_count("States squared times dates", transition.size * dates, 1, MOST_TABLE_ENTRIES)
         moves = trellis.log_filtered().T[:-1, :, None] + logs(transition)
         arrivals = np.maximum(np.logaddexp.reduce(moves, axis=1, keepdims=True), -np.finfo(float).max)
-        pairs = np.exp(moves - arrivals) * trellis.smooth().weights.T[1:dates, None]
+        pairs = np.exp(moves - arrivals) * trellis.smooth().weights.T[1:, None]
         pairs[law.edges(dates)[1:-1] - 1] = 0.0
         return pairs.reshape(dates - 1, *(self.regimes, len(transition) // self.regimes) * 2).sum(axis=(2, 4))
 
@@ -217,9 +220,7 @@ class HiddenMarkov(SeriesLaw):
         law, values = self.checked(y)
         (initial, transition), edges = law.hidden_chain(), law.edges(len(values))
         split = len(initial) // self.regimes
-        path, score = hmm_logs.viterbi(
-            logs(initial * split), logs(transition), law.log_emissions(values), edges
-        )
+        path, score = hmm_logs.viterbi(initial * split, transition, law.log_emissions(values), edges)
         _require_possible(score)
         return Decoded(path // split if split > 1 else path, score)
 
@@ -257,16 +258,15 @@ class HiddenMarkov(SeriesLaw):
 
     def possible_forward(self, y: Array) -> Trellis:
         trellis = self.forward(y)
-        _require_possible(trellis.terms.sum())
+        _require_possible(trellis.loglik)
         return trellis
 
     def _by_regime(self, trellis: Trellis, kind: StateKind) -> Array:
         if kind == "filtered":
             table = np.exp(trellis.log_filtered())
         else:
-            table = trellis.predicted() if kind == "predicted" else trellis.smooth().weights
-        dates = len(trellis.terms)
-        return np.minimum(table[:, :dates].reshape(self.regimes, -1, dates).sum(axis=1), 1.0)
+            table = trellis.predicted()[:, :-1] if kind == "predicted" else trellis.smooth().weights
+        return np.minimum(table.reshape(self.regimes, -1, table.shape[1]).sum(axis=1), 1.0)
 
 
 def _require_possible(loglik: float) -> None:

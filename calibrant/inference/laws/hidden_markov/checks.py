@@ -18,12 +18,8 @@ def read_field(name: str, value: Any, shapes: tuple[str, ...], sizes: dict[str, 
         if hasattr(value, "owner"):  # A PyTensor variable: it is checked when it has a value.
             return value
         value = as_floats(value, name)
-    for letters in shapes:
-        if (
-            len(letters) == value.ndim
-            and value.size
-            and value.shape == tuple(map(sizes.setdefault, letters, value.shape))
-        ):
+    for letters in shapes if value.size else ():
+        if len(letters) == value.ndim and value.shape == tuple(map(sizes.setdefault, letters, value.shape)):
             return value if letters else float(value)
     wanted = (f"({', '.join(_AXES[letter] for letter in letters)})" for letters in shapes)
     raise InputError(f"{name} must have shape {' or '.join(wanted)}, not {value.shape}.")

@@ -9,13 +9,12 @@ import numpy as np
 
 from calibrant.errors import ConvergenceWarning, InputError, check_count, check_level
 from calibrant.inference.arrays import Array, Seed, generator
+from calibrant.inference.kernels.hmm_chain import reestimate
 from calibrant.inference.laws.hidden_markov.base import HiddenMarkov
 from calibrant.inference.laws.hidden_markov.checks import join_sequences
 
 MOST_REGIMES = 1000
 FLOOR = 0.1
-EMPTY = 1e-200
-"""A regime with less weight than this keeps its parameters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,24 +95,24 @@ def baum_welch(
 
 def climb(law: Estimable, y: Array, least_sd: Any, max_steps: int, tolerance: float) -> Estimate:
     trellis = law.possible_forward(y)
-    history, converged = [trellis.terms.sum()], False
+    history, converged = [trellis.loglik], False
     while len(history) <= max_steps and not converged:
         weights, by_initial, by_transition = trellis.smooth()
-        firsts, moves = law.first_probabilities * by_initial, law.transition * (by_transition + EMPTY)
+        initial, transition = reestimate(law.first_probabilities, law.transition, by_initial, by_transition)
         law = type(law)(
-            transition=moves / moves.sum(axis=1, keepdims=True),
-            initial=firsts / firsts.sum(),
+            transition=transition,
+            initial=initial,
             first_rows=law.first_rows,
             **law.maximise(y, weights, least_sd),
         )
         trellis = law.forward(y)
-        history.append(trellis.terms.sum())
+        history.append(trellis.loglik)
         converged = bool(abs(history[-1] - history[-2]) < tolerance)
     return Estimate(law.ordered(), np.array(history), converged)
 
 
 def typical_spread(y: Array) -> Any:
-    """A robust sd of each series: the scaled median distance from the median, of the values that differ from it.
+    """Each series' robust sd: the scaled median distance from its median, among values that differ from it.
 
     Neither a crash nor a majority of unchanged prices moves it far.
     """
@@ -138,7 +137,7 @@ def sticky_transition(regimes: int, stay: float) -> Array:
 
 
 def guess_weights(signal: Array, regimes: int, attempt: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """A transition matrix and soft regime weights (regimes, dates), from bands of a moving average of `signal`."""
+    """A transition matrix, and weights (regimes, dates) that cut a moving average of `signal` into bands."""
     from scipy.ndimage import uniform_filter1d
 
     window = (21, 5, 1, 63)[attempt % 4]

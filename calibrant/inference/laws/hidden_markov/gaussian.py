@@ -12,7 +12,6 @@ from calibrant.inference.kernels import hmm_emissions
 from calibrant.inference.laws.base import Gradient
 from calibrant.inference.laws.hidden_markov.checks import check_above
 from calibrant.inference.laws.hidden_markov.estimation import (
-    EMPTY,
     FLOOR,
     Estimable,
     guess_weights,
@@ -78,21 +77,15 @@ class GaussianHMM(Estimable):
         return self._loc if isinstance(self.sd, float) else self.sd
 
     def maximise(self, y: Array, weights: Array, least_sd: Any) -> dict[str, Any]:
-        count, first, second = hmm_emissions.gaussian_sums(y, self._loc, self._scale, weights)
-        mean, scale = self._weighted_moments(self.sd, count, count, first, second)
-        return {"mean": mean, "sd": np.maximum(scale, least_sd)}
+        sums = hmm_emissions.gaussian_sums(y, self._loc, self._scale, weights)
+        mean, sd = self._next_location_and_scale(sums, sums[0], least_sd)
+        return {"mean": mean, "sd": sd}
 
-    def _weighted_moments(
-        self, scale: Tensor, count: Array, pulls: Array, first: Array, second: Array
-    ) -> tuple[Tensor, Tensor]:
-        """The next location and then the next scale, from sums of the values standardised by the present ones."""
-        if isinstance(self.mean, float):
-            shift = (first / scale).sum() / (pulls / scale**2).sum()
-        else:
-            shift = scale * first / (pulls + EMPTY)
-        z = shift / scale
-        squares = shaped_like(self.sd, np.maximum(second - z * (2 * first - z * pulls), 0.0))
-        return self.mean + shift, scale * np.sqrt((squares + EMPTY) / (shaped_like(self.sd, count) + EMPTY))
+    def _next_location_and_scale(self, sums: Array, pulls: Array, least: float) -> tuple[Tensor, Tensor]:
+        one_mean, one_sd = isinstance(self.mean, float), isinstance(self.sd, float)
+        rows = hmm_emissions.reestimate(self._loc, self._scale, sums, pulls, one_mean, one_sd)
+        mean, scale = rows[0], np.maximum(rows[1], least)
+        return mean[0] if one_mean else mean, scale[0] if one_sd else scale
 
     @classmethod
     def guess(cls, y: Array, regimes: int, attempt: int, rng: np.random.Generator, shared: str = "") -> Self:
@@ -104,7 +97,7 @@ class GaussianHMM(Estimable):
         )
         level: dict[str, Any] = {"mean": centre, "sd": spread}
         flat = cls(transition, **{n: v if n == shared else np.full(regimes, v) for n, v in level.items()})
-        return replace(flat, **GaussianHMM.maximise(flat, y, weights, FLOOR * spread))
+        return replace(flat, **flat.maximise(y, weights, FLOOR * spread))
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +118,7 @@ class StudentHMM(GaussianHMM):
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
         nu = self.nu
-        count, _, first, second, logs = hmm_emissions.student_sums(y, self._loc, self._scale, nu, weights)
+        count, first, second, _, logs = hmm_emissions.student_sums(y, self._loc, self._scale, nu, weights)
         by_nu = count * (special.digamma((nu + 1) / 2) - special.digamma(nu / 2)) - logs
         return {
             "mean": shaped_like(self.mean, first / self._scale),
@@ -144,10 +137,11 @@ class StudentHMM(GaussianHMM):
         return Mixture(weights, self._loc, self._scale, self.nu)
 
     def maximise(self, y: Array, weights: Array, least_sd: Any) -> dict[str, Any]:
-        """A step that also treats each value's gamma-distributed precision as hidden. The floor is on the scale."""
+        """Each value's gamma-distributed precision counts as hidden too. The floor is on the scale."""
         nu = self.nu
-        count, pulls, first, second, logs = hmm_emissions.student_sums(y, self._loc, self._scale, nu, weights)
-        mean, scale = self._weighted_moments(self.sd * np.sqrt(1 - 2 / nu), count, pulls, first, second)
+        sums = hmm_emissions.student_sums(y, self._loc, self._scale, nu, weights)
+        count, _, _, pulls, logs = sums
+        mean, scale = self._next_location_and_scale(sums, pulls, least_sd)
         expected = special.digamma((nu + 1) / 2) - np.log(nu / 2) - (logs + pulls).sum() / count.sum()
 
         def slope(trial: float) -> float:
@@ -155,4 +149,4 @@ class StudentHMM(GaussianHMM):
 
         least, most = NU_RANGE
         nu = least if slope(least) <= 0 else most if slope(most) >= 0 else optimize.brentq(slope, least, most)
-        return {"mean": mean, "sd": np.maximum(scale, least_sd) / np.sqrt(1 - 2 / nu), "nu": nu}
+        return {"mean": mean, "sd": scale / np.sqrt(1 - 2 / nu), "nu": nu}

@@ -19,7 +19,7 @@ class Chain(NamedTuple):
 
 class Smoothed(NamedTuple):
     weights: Array
-    """P(state | all the data), which is also the gradient for the table. It may have spare last columns."""
+    """P(state | all the data), which is also the gradient for the table."""
     by_initial: Array
     by_transition: Array
     """The log-likelihood's gradient. Times the transition matrix, it is the expected count of each move."""
@@ -33,8 +33,11 @@ def logs(probabilities: Array) -> Array:
 class Trellis(ABC):
     """A finished forward pass. Tables are (states, dates)."""
 
-    terms: Array
-    """Each date's log predictive density."""
+    loglik: float
+
+    @abstractmethod
+    def terms(self) -> Array:
+        """Each date's log predictive density."""
 
     @abstractmethod
     def predicted(self, start: int = 0) -> Array:
@@ -46,7 +49,7 @@ class Trellis(ABC):
 
     @abstractmethod
     def smooth(self) -> Smoothed:
-        """The backward pass."""
+        """The backward pass. It may reuse the tables, so it comes last."""
 
 
 class ScaledTrellis(Trellis):
@@ -54,9 +57,12 @@ class ScaledTrellis(Trellis):
 
     def __init__(self, chain: Chain, table: Array) -> None:
         self._chain, self._likelihood = chain, table
-        self.terms = hmm.exponentiate(table)
-        self._ahead = hmm.propagate(chain.starts, chain.transition.T.copy(), table, chain.edges, False)
-        self.exact = hmm.add_evidence(self.terms, self._ahead, table, chain.edges)
+        self._shift = hmm.exponentiate(table)
+        self._ahead, self.exact = hmm.forward(chain.starts, chain.transition, table, self._shift, chain.edges)
+        self.loglik = float(self._shift.sum())
+
+    def terms(self) -> Array:
+        return hmm.log_predictive(self._ahead, self._likelihood, self._shift)
 
     def predicted(self, start: int = 0) -> Array:
         ahead = self._ahead[:, start:]
@@ -67,9 +73,8 @@ class ScaledTrellis(Trellis):
         return logs(joint / joint.sum(axis=0))
 
     def smooth(self) -> Smoothed:
-        starts, transition, edges = self._chain
-        behind = hmm.propagate(np.ones(starts.shape), transition, self._likelihood, edges, True)
-        return Smoothed(behind, *hmm.combine(self._ahead, behind, self._likelihood, edges))
+        _, transition, edges = self._chain
+        return Smoothed(self._likelihood, *hmm.backward(transition, self._ahead, self._likelihood, edges))
 
 
 class LogTrellis(Trellis):
@@ -81,13 +86,17 @@ class LogTrellis(Trellis):
             logs(chain.starts), logs(chain.transition.T.copy()), table, chain.edges, False
         )
         self._log_predicted = ahead - _log_total(ahead)
-        self.terms = _log_total(self._log_predicted[:, :-1] + table)
+        self._terms = _log_total(self._log_predicted[:, :-1] + table)
+        self.loglik = float(self._terms.sum())
+
+    def terms(self) -> Array:
+        return self._terms
 
     def predicted(self, start: int = 0) -> Array:
         return np.exp(self._log_predicted[:, start:])
 
     def log_filtered(self) -> Array:
-        return self._log_predicted[:, :-1] + self._table - self.terms
+        return self._log_predicted[:, :-1] + self._table - self._terms
 
     def smooth(self) -> Smoothed:
         starts, transition, edges = self._chain

@@ -1,0 +1,130 @@
+"""Hamilton's autoregression about a switching mean."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from calibrant.errors import InputError
+from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.kernels import hmm_emissions
+from calibrant.inference.laws.base import Gradient
+from calibrant.inference.laws.hidden_markov.base import HiddenMarkov
+from calibrant.inference.laws.hidden_markov.checks import check_above
+from calibrant.inference.laws.hidden_markov.gaussian import each_regime, shaped_like
+from calibrant.inference.mixture import Mixture
+
+MOST_HISTORIES = 1024
+
+
+def check_histories(regimes: int, lags: int) -> None:
+    if regimes ** (lags + 1) > MOST_HISTORIES:
+        raise InputError(
+            f"{regimes} regimes with {lags} lags make more than {MOST_HISTORIES:,} histories of the regime, the limit."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class AutoregressiveHMM(HiddenMarkov):
+    """y[t] - mean[s[t]] = sum_i ar[i - 1] (y[t - i] - mean[s[t - i]]) + sd[s[t]] e[t], with e standard normal.
+
+    The hidden state is the history (s[t], ..., s[t - p]), as digits with s[t] first. A value whose p lags are
+    not all present is conditioned on and not scored: the first p of a sequence, and the p after a gap.
+    """
+
+    mean: Tensor
+    ar: Tensor
+    sd: Tensor
+
+    shapes: ClassVar = {"mean": ("k",), "ar": ("p",), "sd": ("k", "")}
+
+    @cached_property
+    def _histories(self) -> Array:
+        """The regime at each lag from 0 in each state, shape (lags + 1, states)."""
+        check_histories(self.regimes, len(self.ar))
+        places = self.regimes ** np.arange(len(self.ar), -1, -1)
+        return np.arange(self.regimes * places[0]) // places[:, None] % self.regimes
+
+    @cached_property
+    def _moves(self) -> tuple[Array, Array]:
+        """Each state, and the state after it for each next regime."""
+        states = np.arange(self._histories.shape[1])[:, None]
+        return states, np.arange(self.regimes) * (len(states) // self.regimes) + states // self.regimes
+
+    @cached_property
+    def _intercept(self) -> Array:
+        return np.append(1.0, -self.ar) @ self.mean[self._histories]
+
+    @cached_property
+    def _scale(self) -> Array:
+        return each_regime(self.sd, self.regimes)[self._histories[0]]
+
+    def hidden_chain(self) -> tuple[Array, Array]:
+        now = self._histories[0]
+        transition = np.zeros((len(now), len(now)))
+        transition[self._moves] = self.transition[now]
+        # The regimes before a sequence begins bear on no score, so any law for them will do.
+        return self.first_probabilities[now] * (self.regimes / len(now)), transition
+
+    def regime_gradient(self, by_initial: Array, by_transition: Array) -> tuple[Array, Array]:
+        size = self.regimes
+        return by_initial.reshape(size, -1).mean(axis=1), by_transition[self._moves].reshape(
+            size, -1, size
+        ).sum(axis=1)
+
+    def states_along(self, path: Array) -> Array:
+        return np.convolve(path, self.regimes ** np.arange(len(self.ar), -1, -1))[: len(path)]
+
+    def _lags(self, y: Array, start: int = 0) -> Array:
+        """y[t - 1], ..., y[t - p] for each date from `start` to the one after the data; NaN before a sequence."""
+        dates, firsts = np.arange(start, len(y) + 1), self.edges(len(y))[:-1]
+        sources = dates[:, None] - np.arange(1, len(self.ar) + 1)
+        within = sources >= firsts[np.searchsorted(firsts, dates, side="right") - 1, None]
+        return np.append(y, np.nan)[np.where(within, sources, -1)]
+
+    def log_emissions(self, y: Array, start: int = 0) -> Array:
+        whitened = y[start:] - self._lags(y, start)[:-1] @ self.ar
+        return hmm_emissions.gaussian_table(whitened, self._intercept, self._scale)
+
+    def emission_gradient(self, y: Array, weights: Array) -> Gradient:
+        lags, scale, size = self._lags(y)[:-1], self._scale, self.regimes
+        whitened = y - lags @ self.ar
+        count, first, second = hmm_emissions.gaussian_sums(whitened, self._intercept, scale, weights)
+        by_intercept = first / scale
+        by_whitened = self._intercept / scale**2 @ weights - whitened * (scale**-2 @ weights)
+        by_lagged_mean = np.outer(np.append(1.0, -self.ar), by_intercept)
+        return {
+            "mean": np.bincount(self._histories.ravel(), by_lagged_mean.ravel(), size),
+            "ar": -np.nan_to_num(by_whitened) @ np.nan_to_num(lags)
+            - self.mean[self._histories[1:]] @ by_intercept,
+            "sd": shaped_like(self.sd, ((second - count) / scale).reshape(size, -1).sum(axis=1)),
+        }
+
+    def mixture(self, weights: Array, y: Array, start: int) -> Mixture:
+        """NaN on a date whose lags are not all present."""
+        lags = self._last_lags(y)[None] if start == len(y) else self._lags(y, start)
+        return Mixture(weights, (lags @ self.ar)[:, None] + self._intercept, self._scale)
+
+    def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
+        """With no data, the lags start at their regimes' means."""
+        order, (paths, dates) = len(self.ar), states.shape
+        values = np.empty((order + dates, paths))
+        values[:order] = (
+            self._last_lags(y)[::-1, None] if len(y) else self.mean[self._histories[:0:-1, states[:, 0]]]
+        )
+        values[order:] = (self._intercept[states] + self._scale[states] * rng.standard_normal(states.shape)).T
+        for t in range(dates):
+            values[order + t] += self.ar[::-1] @ values[t : order + t]
+        return values[order:].T
+
+    def _last_lags(self, y: Array) -> Array:
+        lags = self._lags(y, len(y))[0]
+        if np.isnan(lags).any():
+            raise InputError(f"A forecast needs the last {len(lags)} values, and some of them are missing.")
+        return lags
+
+    def check_emissions(self, y: Array) -> None:
+        check_above("mean", self.mean)
+        check_above("ar", self.ar)
+        check_above("sd", self.sd, 0.0)
