@@ -42,11 +42,18 @@ def raw_quotes(table: Table, dayfirst: bool | None) -> pd.DataFrame:
     shared = _strikes_and_market(table)
     contracts = _contracts(table, table.find("contract symbol", "calls", "option symbol", "symbol"))
     shared["root"] = contracts["root"].fillna("")
+    ticker = table.find("ticker", "underlying symbol")
+    shared["underlying"] = _family(table.text(ticker[0]) if ticker else shared["root"])
     shared = shared.assign(**_times(table, contracts["expiry"], dayfirst))
     sides = _side_by_side(table) or [_row_per_option(table, contracts["type"])]
     quotes = pd.concat([shared.assign(**side) for side in sides]).rename_axis("line").reset_index()
     absent = {name: np.nan for name in ("bid", "ask", "bid_iv", "ask_iv") if name not in quotes}
     return quotes.assign(source=table.source, **absent)
+
+
+def call_flags(types: pd.Series) -> pd.Series:
+    """1 for each way to write a call, 0 for a put, and NaN for anything else."""
+    return types.astype(str).str.strip().str.lower().str.removesuffix(".0").map(_IS_CALL).astype(float)
 
 
 def _strikes_and_market(table: Table) -> pd.DataFrame:
@@ -61,6 +68,11 @@ def _strikes_and_market(table: Table) -> pd.DataFrame:
     if market["spot"] is None and table.find("calls"):
         market["spot"] = _cboe_spot(table)
     return pd.DataFrame({"strike": strike} | market, dtype=float)
+
+
+def _family(root: pd.Series) -> pd.Series:
+    """Weekly, quarterly and adjusted roots, such as SPXW, begin as their underlying's does."""
+    return root.str.upper().str.strip("^_$0123456789").str[:3]
 
 
 def _contracts(table: Table, positions: list[int]) -> pd.DataFrame:
@@ -142,9 +154,7 @@ def _side_by_side(table: Table) -> list[dict[str, object]]:
 def _row_per_option(table: Table, symbol_type: pd.Series) -> dict[str, object]:
     """Bid and ask come before a single figure, since a vendor's own volatility rests on its own forward."""
     found = table.find(*_TYPE)
-    call = (
-        (table.text(found[0]) if found else symbol_type).str.strip().str.lower().map(_IS_CALL).astype(float)
-    )
+    call = call_flags(table.text(found[0]) if found else symbol_type)
     for bid, ask, names in [
         ("bid_iv", "ask_iv", (("bid iv", "iv bid", "bid vol"), ("ask iv", "iv ask", "ask vol"), ())),
         ("bid", "ask", (("bid", "bid price", "best bid"), ("ask", "ask price", "offer", "best offer"), ())),

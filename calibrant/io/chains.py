@@ -54,6 +54,8 @@ def read_option_chain(
     """
     files = _files([*([source] if isinstance(source, str | os.PathLike) else source), *more])
     quotes = pd.concat([raw_quotes(read_table(file, **how), dayfirst) for file in files], ignore_index=True)
+    if len(underlyings := sorted(set(quotes["underlying"].dropna()) - {""})) > 1:
+        raise InputError(f"A chain has one underlying, but these quotes mix {', '.join(underlyings[:5])}.")
     quotes["reason"] = ""
     notes = _read_percentages(quotes)
     quotes = with_maturities(quotes, as_of, maturity)

@@ -58,9 +58,13 @@ def parity_forward(pairs: Pairs, discount: float) -> float:
         return np.nan
     implied = pairs.strike + pairs.difference / discount
     nearest = np.argsort(np.abs(pairs.strike - np.median(implied)))[:_NEAREST_STRIKES]
-    implied, width = implied[nearest], pairs.width[nearest]
-    weights = _outlier_weights((implied - np.median(implied)) / width) / width**2
-    return float(np.average(implied, weights=weights))
+    implied, width, strike = implied[nearest], pairs.width[nearest], pairs.strike[nearest]
+    weights = _outlier_weights((implied - np.median(implied)) / np.median(width)) / width**2
+    forward = np.average(implied, weights=weights)
+    if min((strike < forward).sum(), (strike > forward).sum()) < 3:
+        return float(forward)
+    # With early exercise the implied forward drifts with the strike, so read it off at the money.
+    return float(np.polyfit(strike - forward, implied, 1, w=np.sqrt(weights))[1])
 
 
 def _log_discount(pairs: Pairs) -> tuple[float, float]:
