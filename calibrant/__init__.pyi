@@ -9,6 +9,7 @@ from .inference.evaluate import fix as fix
 from .inference.evaluate import loglik as loglik
 from .inference.evaluate import simulate as simulate
 from .inference.fit import Fit as Fit
+from .inference.laws.linear_gaussian import LinearGaussian as LinearGaussian
 from .inference.linear import against_ols as against_ols
 from .inference.map_estimate import map_estimate as map_estimate
 from .inference.mle import mle as mle
@@ -37,7 +38,15 @@ from .models.regime_switching import RegimeSwitching as RegimeSwitching
 from .models.stochastic_volatility import StochasticVolatility as StochasticVolatility
 from .models.time_varying_beta import TimeVaryingBeta as TimeVaryingBeta
 from .models.volatility_smile import VolatilitySmile as VolatilitySmile
+from .pricing import pricers as pricers
+from .pricing import scenarios as scenarios
+from .pricing.heston_model import Heston as Heston
+from .pricing.ledger import PricerError as PricerError
+from .pricing.portfolio import Portfolio as Portfolio
+from .pricing.price import Price as Price
 from .pricing.surrogate import Surrogate as Surrogate
 from .risk.backtest import backtest as backtest
 from .risk.compare import compare as compare
 from .risk.measures import Measure as Measure
+from .risk.ranking import rank_models as rank_models
+from .risk.ranking import stacked_forecast as stacked_forecast

@@ -1,4 +1,4 @@
-"""The options that choose a model, its priors and its fixed values."""
+"""The options that choose a model, its priors and fixed values, and the risk measures."""
 
 import ast
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +10,7 @@ from calibrant.errors import InputError
 if TYPE_CHECKING:
     from calibrant.inference.model import Model
     from calibrant.inference.priors import Prior
+    from calibrant.risk.measures import Measure
 
 DEFAULT_MODEL = "svl"
 
@@ -24,6 +25,26 @@ Priors = Annotated[
 Fixed = Annotated[
     list[str] | None, typer.Option("--fix", help="Such as phi=0.98. May be repeated.", show_default=False)
 ]
+Levels = Annotated[
+    list[float] | None,
+    typer.Option("--level", help="Add VaR and ES at this level, such as 0.995.", show_default=False),
+]
+Horizons = Annotated[
+    list[int] | None,
+    typer.Option("--horizon", help="Add VaR and ES over this many days.", show_default=False),
+]
+
+
+def build_measures(levels: list[float] | None, horizons: list[int] | None) -> tuple["Measure", ...]:
+    """The standard measures, and those that the options add."""
+    from calibrant.risk.measures import STANDARD_MEASURES, Measure
+
+    measures = list(STANDARD_MEASURES)
+    if levels or horizons:
+        for days in horizons or [1]:
+            measures += [Measure("VaR", level, days) for level in levels or [0.99]]
+            measures += [Measure("ES", level, days) for level in levels or [0.975]]
+    return tuple(dict.fromkeys(measures))
 
 
 def build_model(name: str, priors: list[str] | None = None, fixed: list[str] | None = None) -> "Model":

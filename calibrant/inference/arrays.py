@@ -28,3 +28,9 @@ def generator(seed: Seed) -> np.random.Generator:
         return np.random.default_rng(seed)
     except (TypeError, ValueError) as error:
         raise InputError(f"seed must be a whole number that is not negative, not {seed!r}.") from error
+
+
+def whole_seed(seed: Seed) -> int:
+    """A number to record, so that a run can be repeated even if it was given no seed."""
+    drawn = int(generator(seed).integers(2**31))
+    return int(seed) if isinstance(seed, int | np.integer) else drawn

@@ -9,6 +9,8 @@ from scipy import special
 
 from calibrant.inference.arrays import Array
 
+_NEARLY_NORMAL = 1e9
+
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
@@ -29,12 +31,19 @@ class Mixture:
         width = max(mixture.weights.shape[1] for mixture in mixtures)
         fields = np.zeros((4, len(mixtures), width))
         for row, mixture in enumerate(mixtures):
-            parts = (mixture.weights, mixture.loc, mixture.scale, 0.0 if mixture.nu is None else mixture.nu)
+            parts = (
+                mixture.weights,
+                mixture.loc,
+                mixture.scale,
+                _NEARLY_NORMAL if mixture.nu is None else mixture.nu,
+            )
             size = mixture.weights.shape[1]
             for field, part in zip(fields, parts, strict=True):
                 field[row, :size] = part if np.ndim(part) < 2 else part[-1]
             fields[1:, row, size:] = fields[1:, row, :1]
-        return Mixture(fields[0], fields[1], fields[2], None if mixtures[0].nu is None else fields[3])
+        return Mixture(
+            fields[0], fields[1], fields[2], None if all(m.nu is None for m in mixtures) else fields[3]
+        )
 
     def pooled(self) -> "Mixture":
         """The equal mixture of all rows, as one row."""

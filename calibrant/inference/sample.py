@@ -4,7 +4,6 @@ import time
 import warnings
 from functools import cached_property
 from importlib import import_module
-from numbers import Integral
 from pkgutil import iter_modules
 from typing import Any
 
@@ -13,7 +12,7 @@ import pandas as pd
 
 from calibrant.errors import ConvergenceWarning, check_choice, check_count, check_level
 from calibrant.inference import samplers
-from calibrant.inference.arrays import Array, Seed, generator
+from calibrant.inference.arrays import Array, Seed, generator, whole_seed
 from calibrant.inference.chains import Chains, Settings
 from calibrant.inference.diagnostics import Diagnostics, diagnose
 from calibrant.inference.fit import Fit
@@ -102,15 +101,14 @@ def sample(
     sampler = sampler or model.sampler
     check_choice("sampler", sampler, [module.name for module in iter_modules(samplers.__path__)])
     model.check_estimable(objective.data)
-    # A seed is always recorded, so that any run can be repeated.
-    whole_seed = int(seed) if isinstance(seed, Integral) else int(generator(seed).integers(2**31))
-    settings = Settings(draws, chains, count_cores(cores), generator(whole_seed))
+    seed = whole_seed(seed)
+    settings = Settings(draws, chains, count_cores(cores), generator(seed))
     if objective.layout.size:
         with single_threaded_blas():
             result = import_module(f"{samplers.__name__}.{sampler}").run(objective, settings, **options)
     else:
         result = Chains(np.empty((chains, draws, 0)), {}, {"sampler": "all parameters fixed"})
-    record = {"seed": whole_seed, "cores": cores, "seconds": time.perf_counter() - began}
+    record = {"seed": seed, "cores": cores, "seconds": time.perf_counter() - began}
     return checked_posterior(objective, result, record)
 
 

@@ -37,4 +37,6 @@ def load(path: PathLike) -> Fit:
     from calibrant.inference.storage import restore
 
     _import_all()
+    # The one model that is declared above this package, since it is built on a surrogate pricer.
+    import_module("calibrant.pricing.heston_model")
     return restore(path)

@@ -2,24 +2,23 @@
 
 from typing import Any
 
+from calibrant.inference.data import Data
 from calibrant.inference.fit import Fit
 from calibrant.inference.mle import PointFit
 from calibrant.inference.sample import Posterior
 from calibrant.inference.storage import versions
 
 
+def describe_data(data: Data) -> dict[str, Any]:
+    span = {"first": data.label(0), "last": data.label(-1)}
+    return {"name": data.name, "observations": len(data), **span, "sha256": data.digest}
+
+
 def describe_fit(fit: Fit) -> dict[str, Any]:
     """What a validator needs to repeat a fit."""
-    data = fit.data
     described: dict[str, Any] = {
         "model": fit.model.describe(),
-        "data": {
-            "name": data.name,
-            "observations": len(data),
-            "first": data.label(0),
-            "last": data.label(-1),
-            "sha256": data.digest,
-        },
+        "data": describe_data(fit.data),
         "fixed": fit.layout.fixed,
     }
     if isinstance(fit, PointFit):

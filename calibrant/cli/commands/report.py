@@ -14,13 +14,8 @@ def command(
     column: reading.Column = None,
     model: options.ModelName = modelling.DEFAULT_MODEL,
     out: options.Out = Path("report"),
-    level: Annotated[
-        list[float] | None,
-        typer.Option(help="Add VaR and ES at this level, such as 0.995.", show_default=False),
-    ] = None,
-    horizon: Annotated[
-        list[int] | None, typer.Option(help="Add VaR and ES over this many days.", show_default=False)
-    ] = None,
+    level: modelling.Levels = None,
+    horizon: modelling.Horizons = None,
     position: Annotated[
         float | None, typer.Option(help="Money held, negative if short.", show_default=False)
     ] = None,
@@ -36,15 +31,10 @@ def command(
 ) -> None:
     """Calibrate by MLE and by MCMC, and write report.html and report.json."""
     import calibrant as cb
-    from calibrant.risk.measures import STANDARD_MEASURES, Measure
 
     if position is not None and not (math.isfinite(position) and position):
         raise InputError("--position must be an amount of money other than zero.")
-    measures = list(STANDARD_MEASURES)
-    if level or horizon:
-        for days in horizon or [1]:
-            measures += [Measure("VaR", chance, days) for chance in level or [0.99]]
-            measures += [Measure("ES", chance, days) for chance in level or [0.975]]
+    measures = modelling.build_measures(level, horizon)
     chosen = modelling.build_model(model, prior, fix)
     read = reading.read_series(file, column, levels=chosen.observes == "levels", **how)
     output.require_folder(out)
@@ -52,7 +42,7 @@ def command(
     point = cb.mle(chosen, read.series)
     posterior = cb.sample(chosen, read.series, draws, chains, cores, seed)
     short = position is not None and position < 0
-    comparison = cb.compare(point, posterior, measures=tuple(dict.fromkeys(measures)), seed=seed, short=short)
+    comparison = cb.compare(point, posterior, measures=measures, seed=seed, short=short)
 
     from calibrant.report.risk import write_report
 
