@@ -15,7 +15,7 @@ from calibrant.inference.gp import Kernel, Solver
 from calibrant.inference.gp.checks import refuse_conflicts
 from calibrant.inference.gp.data import append_rows, read_rows
 from calibrant.inference.gp.kernel import as_kernel, column_spread
-from calibrant.inference.gp.predictive import Predictive
+from calibrant.inference.gp.predictive import Predictive, section
 from calibrant.inference.gp.search import Search, whole_box
 from calibrant.inference.gp.solvers import as_solver
 from calibrant.inference.laws.gaussian_process import GaussianProcessLaw, ascend_law
@@ -28,6 +28,8 @@ from calibrant.inference.supports import Positive, Real
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MOST_PANELS = 8
 
 
 @dataclass(frozen=True)
@@ -128,9 +130,17 @@ class GaussianProcess(Model):
 
     def plot(self, fit: Fit, *others: Fit, level: float = 0.95) -> "Figure":
         """The predictive band along each input, with those of `others` on the same data laid over it."""
-        from calibrant.plots.gp import plot_bands
+        from calibrant.plots.gp import Panel, plot_bands
 
-        return plot_bands(*Predictive(fit, self.mean_function).sections(others, level), level)
+        inputs, panels = fit.data.covariates["inputs"], []
+        for column, x in enumerate(inputs.T[:_MOST_PANELS]):
+            label, points = section(fit.data, column)
+            bands = {
+                each.record["method"]: each.predict(points, level=level).set_axis(points[:, column])
+                for each in (fit, *others)
+            }
+            panels.append(Panel(label, x, fit.data.name, fit.data.y, bands))
+        return plot_bands(panels, level, inputs.shape[1] > 1)
 
     def remarks(self, fit: Fit) -> Sequence[str]:
         return Predictive(fit, self.mean_function).remarks()

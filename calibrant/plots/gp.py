@@ -1,6 +1,7 @@
 """A Gaussian process's predictive bands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -15,21 +16,28 @@ _LOOKS = {
 }
 
 
+class Panel(NamedTuple):
+    """Data, and by method of fitting a table of `mean`, `lower` and `upper` indexed by the input."""
+
+    x_label: str
+    x: Any
+    y_label: str
+    y: Any
+    bands: Mapping[str, pd.DataFrame]
+
+
 @styled
-def plot_bands(
-    inputs: pd.DataFrame, y: pd.Series, bands: Mapping[str, Mapping[str, pd.DataFrame]], level: float
-) -> Figure:
-    """A panel per input. `bands[input][method]` has `mean`, `lower` and `upper`, indexed by that input."""
-    figure, axes = panels(len(bands), height=3.4 if len(bands) == 1 else 2.4)
-    shown = slice(None, None, 1 + len(y) // _MOST_POINTS)
-    for axis, (name, by_method) in zip(axes, bands.items(), strict=True):
-        axis.plot(inputs[name][shown], y[shown], ".", color=DATA, markersize=4, alpha=0.7, label="Data")
-        for method, band in by_method.items():
-            label, colour = _LOOKS[method]
+def plot_bands(contents: Sequence[Panel], level: float, others_held: bool) -> Figure:
+    figure, axes = panels(len(contents), height=3.4 if len(contents) == 1 else 2.4)
+    for axis, panel in zip(axes, contents, strict=True):
+        shown = slice(None, None, 1 + len(panel.y) // _MOST_POINTS)
+        axis.plot(panel.x[shown], panel.y[shown], ".", color=DATA, markersize=4, alpha=0.7, label="Data")
+        for method, band in panel.bands.items():
+            label, colour = _LOOKS.get(method, (method.upper(), DATA))
             axis.fill_between(band.index, band["lower"], band["upper"], color=colour, alpha=0.2, linewidth=0)
             axis.plot(band.index, band["mean"], color=colour, label=label)
-        axis.set(xlabel=name, ylabel=y.name, xmargin=0)
-    held = ", other inputs at their means" if inputs.shape[1] > 1 else ""
+        axis.set(xlabel=panel.x_label, ylabel=panel.y_label, xmargin=0)
+    held = ", other inputs at their means" if others_held else ""
     axes[0].set_title(f"Mean and {level:.0%} band of the function{held}")
     axes[0].legend()
     return figure

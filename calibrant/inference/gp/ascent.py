@@ -67,6 +67,9 @@ def ascend(function: ValueAndGradient, free: Array, curvature: Array, limits: Ar
                 # So small a gain is lost in the rounding of an ill-conditioned matrix.
                 return Optimum(free, value, True)
         else:
+            roughness = abs(function(np.clip(free + 1e-9 * step, *limits))[0] - value)
+            if expected < 100 * roughness < np.inf:
+                return Optimum(free, value, True)
             break
         moved, turned = trial - free, slope - trial_slope
         foreseen = curvature @ moved

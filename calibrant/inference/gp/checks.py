@@ -24,7 +24,7 @@ def as_points(values: Any, columns: int | None = None) -> Array:
         raise InputError(
             f"The inputs must have a row per point and {columns or 'one or more'} column(s), not shape {np.shape(values)}."
         )
-    if not np.isfinite(points).all():
+    if np.count_nonzero(np.isfinite(points)) < points.size:
         raise InputError(
             f"The inputs are missing or infinite in row {np.argwhere(~np.isfinite(points))[0, 0]}."
         )
@@ -45,6 +45,13 @@ def as_rows(inputs: Any, y: Any, noise: Any, columns: int | None = None) -> tupl
     if noise.shape not in ((), y.shape[:1]) or not ((noise >= 0) & (noise < np.inf)).all():
         raise InputError("The noise must be finite and not negative: one number, or one for each row.")
     return inputs, y, noise if noise.ndim else float(noise)
+
+
+def as_weights(values: Any, outputs: int) -> Array:
+    weights = as_floats(values, "The weights")
+    if weights.shape != (outputs,) or not np.isfinite(weights).all():
+        raise InputError(f"There must be a finite weight for each of the {outputs} outputs.")
+    return weights
 
 
 def refuse_conflicts(inputs: Array, y: Array, noise: Noise) -> None:

@@ -17,6 +17,11 @@ from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
 type Noise = float | Array
 """A variance: one for all rows, or one for each."""
 
+type Shortcut = Callable[[Array, Array, Array], None]
+"""Given points, it fills an array of means, and one of sds unless that is empty."""
+
+RESOLUTION = 16 * float(np.finfo(float).eps)
+"""A posterior variance is a difference, so it cannot be known to less than this share of the prior's."""
 MOST_ENTRIES = 400_000_000
 """Of any one matrix, so 3.2 GB."""
 
@@ -70,6 +75,14 @@ class Factor(ABC):
             f"The {self.method} solver has no leave-one-out residuals; hold some rows out instead."
         )
 
+    def shortcut(self, solved: Array, planes: Array) -> Shortcut | None:
+        """A compiled prediction, if this solver has one.
+
+        A column of `solved` and a row of `planes`, its slopes and then its intercept, define a function.
+        The first are the outputs' means, and the squares of the rest add to the variance.
+        """
+        return None
+
     def extend(self, points: Array, noise: Array) -> "Factor | None":
         """The factor with further rows, if there is a cheaper way than starting again."""
         return None
@@ -98,6 +111,12 @@ def cholesky(matrix: Array) -> Array:
 def solve_lower(lower: Array, rhs: Array, transposed: bool = False) -> Array:
     """L^-1 rhs, or L'^-1 rhs."""
     return lapack.dtrtrs(lower.T, rhs, trans=not transposed)[0]
+
+
+def inverse(lower: Array) -> Array:
+    """(L L')^-1."""
+    upper = lapack.dpotri(lower.T)[0]
+    return upper + np.triu(upper, 1).T
 
 
 def log_det(lower: Array) -> float:

@@ -1,6 +1,7 @@
 """Exact algebra on a full grid, from one small eigendecomposition per axis."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -10,8 +11,17 @@ from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
 from calibrant.inference.gp.exact import MOST_ROWS, RootFactor
-from calibrant.inference.gp.factor import Factor, Noise, Solver, is_common, remember_last
+from calibrant.inference.gp.factor import (
+    RESOLUTION,
+    Factor,
+    Noise,
+    Shortcut,
+    Solver,
+    is_common,
+    remember_last,
+)
 from calibrant.inference.gp.grid import GridKernel, contract, kron_apply, kron_columns, outer, unfold
+from calibrant.inference.kernels import gp_grid
 
 SEPARABLE = "a kernel that is one product over the columns, such as RBF, with or without a Linear term added"
 
@@ -90,6 +100,20 @@ class KroneckerFactor(RootFactor):
 
     def explained(self, points: Array, wrt: Wrt) -> Array:
         return contract(self._precision, [modes**2 for modes in self._kernel.modes(points, wrt)])[:, 0]
+
+    def shortcut(self, solved: Array, planes: Array) -> Shortcut:
+        kernel = self._kernel
+        return partial(
+            gp_grid.predict,
+            np.array([axis.terms.table for axis in kernel.axes]),
+            self.covariance.theta,
+            np.cumsum([0, *kernel.shape]),
+            np.concatenate(kernel.nodes, axis=None),
+            np.concatenate([vectors.T for vectors in kernel.vectors], axis=None),
+            np.append(self.represent(solved), self._precision),
+            np.ascontiguousarray(planes),
+            RESOLUTION,
+        )
 
     def inverse_diagonal(self) -> Array:
         return kron_apply([vectors**2 for vectors in self._kernel.vectors], self._root**2)[

@@ -6,6 +6,7 @@ import numpy as np
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
+from calibrant.inference.gp.checks import as_weights
 from calibrant.inference.gp.covariance import Wrt
 from calibrant.inference.gp.process import GP, covariance_root
 
@@ -36,9 +37,7 @@ class MultiOutputGP:
 
     def portfolio(self, points: Any, weights: Any, wrt: Wrt = ()) -> tuple[Array, Array]:
         """The mean and sd of the weighted sum of the tasks at each point."""
-        weights = as_floats(weights, "The weights")
-        if weights.shape != self.gp.y.shape[1:] or not np.isfinite(weights).all():
-            raise InputError(f"There must be a finite weight for each of the {self.gp.y.shape[1]} tasks.")
+        weights = as_weights(weights, self.gp.y.shape[1])
         mean, sd = self.gp.predict(points, wrt)
         # A perfect hedge cancels only as far as rounding allows.
         least = np.finfo(float).eps * weights**2 @ self.task_covariance.diagonal()

@@ -1,6 +1,6 @@
 """Predictions from a fitted GP model, mixed over its parameter draws."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from calibrant.errors import InputError, check_count, check_level
 from calibrant.inference.arrays import Array, Seed, Tensor, generator
+from calibrant.inference.data import Data
 from calibrant.inference.fit import STATE_DRAWS, Fit
 from calibrant.inference.gp.covariance import Wrt
 from calibrant.inference.gp.data import read_inputs
@@ -16,7 +17,6 @@ from calibrant.inference.gp.process import GP, MOST_DRAWN, MOST_JOINT, covarianc
 from calibrant.inference.mixture import Mixture
 from calibrant.inference.parameter import Values
 
-_MOST_SECTIONS = 6
 _conditioned: WeakKeyDictionary[Fit, GP] = WeakKeyDictionary()
 """A point fit is factorised once, however often it predicts."""
 
@@ -44,8 +44,6 @@ class Predictive:
         wrt, known = self._positions(wrt), self._data.covariates["known"]
         if noise and wrt:
             raise InputError("Noise has no derivative; leave out noise or wrt.")
-        if level is not None:
-            check_level(level)
         means, sds = [], []
         for values, gp in self._processes(draws):
             mean, sd = gp.predict(points, wrt)
@@ -68,22 +66,6 @@ class Predictive:
                 own[:] = gp.draw(points, len(own), rng)[:, 0]
             own += self._mean(values, points, ())
         return paths
-
-    def sections(self, others: Sequence[Fit], level: float) -> tuple[pd.DataFrame, pd.Series, dict[str, Any]]:
-        """The inputs, y, and per input and fit the band along it, with the other inputs at their means."""
-        inputs, centre = self._data.covariates["inputs"], self._data.covariates["centre"]
-        names = self._data.details["inputs"] or [f"x{column}" for column in range(len(centre))]
-        bands: dict[str, Any] = {}
-        for column, name in enumerate(names[:_MOST_SECTIONS]):
-            margin, points = 0.15 * np.ptp(inputs[:, column]), np.tile(centre, (300, 1))
-            points[:, column] = np.linspace(
-                inputs[:, column].min() - margin, inputs[:, column].max() + margin, 300
-            )
-            bands[name] = {
-                fit.record["method"]: fit.predict(points, level=level).set_axis(points[:, column])
-                for fit in (self._fit, *others)
-            }
-        return pd.DataFrame(inputs, columns=names), pd.Series(self._data.y, name=self._data.name), bands
 
     def remarks(self) -> list[str]:
         gp = next(self._processes(1))[1]
@@ -126,10 +108,18 @@ class Predictive:
         return slope.eval({x: points}, mode="FAST_COMPILE", on_unused_input="ignore")
 
 
+def section(data: Data, column: int) -> tuple[str, Array]:
+    """An input's name, and points along it to a little beyond the data, with the others at their means."""
+    x, points = data.covariates["inputs"][:, column], np.tile(data.covariates["centre"], (300, 1))
+    points[:, column] = x.min() + np.ptp(x) * np.linspace(-0.15, 1.15, len(points))
+    return data.details["inputs"][column] if data.details["inputs"] else f"x{column}", points
+
+
 def summarise(means: Array, sds: Array, level: float | None, index: pd.Index) -> pd.DataFrame:
     """The equal mixture of normals in each row."""
     mixture = Mixture(np.full(means.shape, 1 / means.shape[1]), means, sds)
     columns = {"mean": mixture.mean(), "sd": mixture.sd()}
     if level is not None:
+        check_level(level)
         columns |= {"lower": mixture.quantile(0.5 - level / 2), "upper": mixture.quantile(0.5 + level / 2)}
     return pd.DataFrame(columns, index)

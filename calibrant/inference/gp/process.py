@@ -12,14 +12,20 @@ from calibrant.inference.arrays import Array, Seed, as_floats, generator
 from calibrant.inference.gp.checks import as_points, as_rows, refuse_conflicts
 from calibrant.inference.gp.covariance import Wrt
 from calibrant.inference.gp.evidence import NUGGET, Evidence
-from calibrant.inference.gp.factor import Factor, SingularCovariance, Solver
+from calibrant.inference.gp.factor import (
+    RESOLUTION,
+    Factor,
+    Shortcut,
+    SingularCovariance,
+    Solver,
+    column_squares,
+)
 from calibrant.inference.gp.kernel import Kernel
 from calibrant.inference.gp.solvers import AUTO, as_solver
 
 MOST_JOINT = 10_000
 MOST_DRAWN = 200_000_000
-_RESOLUTION = 16 * np.finfo(float).eps
-"""A posterior variance is a difference, so it cannot be known to less than this share of the prior's."""
+_NO_SDS = np.empty(0)
 _CHUNK = 65_536
 """Numbers held at once in a prediction: few enough to stay in the processor's cache."""
 
@@ -84,6 +90,9 @@ class GP:
     def mean(self, points: Any, wrt: Wrt = ()) -> Array:
         points, wrt = self._read(points, wrt)
         mean = np.empty((len(points), *self.y.shape[1:]))
+        if not wrt and self._shortcut:
+            self._shortcut(points, mean if mean.ndim > 1 else mean[:, None], _NO_SDS)
+            return mean
         for rows in self._chunks(points):
             mean[rows] = self._mean(points[rows], wrt)
         return mean
@@ -91,14 +100,18 @@ class GP:
     def predict(self, points: Any, wrt: Wrt = ()) -> tuple[Array, Array]:
         """The mean and the sd. The sd is never below what rounding lets it resolve."""
         points, wrt = self._read(points, wrt)
-        mean, variance = np.empty((len(points), *self.y.shape[1:])), np.empty(len(points))
+        mean, sd = np.empty((len(points), *self.y.shape[1:])), np.empty(len(points))
+        if not wrt and self._shortcut:
+            self._shortcut(points, mean if mean.ndim > 1 else mean[:, None], sd)
+            return mean, sd
         for rows in self._chunks(points):
             chunk = points[rows]
             mean[rows], prior = self._mean(chunk, wrt), self._factor.covariance.diagonal(chunk, wrt)
-            variance[rows] = np.maximum(prior - self._factor.explained(chunk, wrt), _RESOLUTION * prior)
+            variance = np.maximum(prior - self._factor.explained(chunk, wrt), RESOLUTION * prior)
             if self._trend:
-                variance[rows] += (self._trend_root(chunk, wrt) ** 2).sum(axis=0)
-        return mean, np.sqrt(variance)
+                variance += column_squares(self._trend_root(chunk, wrt))
+            sd[rows] = np.sqrt(variance)
+        return mean, sd
 
     def joint(self, points: Any, wrts: Sequence[Wrt] = ((),)) -> tuple[Array, Array]:
         """The mean and covariance of all the points under the first of `wrts`, then under the next, and so on."""
@@ -109,7 +122,7 @@ class GP:
             added = np.vstack([added, np.hstack([self._trend_root(points, wrt) for wrt in wrts])])
         prior = np.block([[self._factor.covariance.matrix(points, points, a, b) for b in wrts] for a in wrts])
         covariance = prior - removed.T @ removed + added.T @ added
-        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), _RESOLUTION * prior.diagonal()))
+        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), RESOLUTION * prior.diagonal()))
         return np.concatenate([self._mean(points, wrt) for wrt in wrts]), covariance
 
     def draw(self, points: Any, count: int, seed: Seed = None, wrts: Sequence[Wrt] = ((),)) -> Array:
@@ -147,6 +160,16 @@ class GP:
     @cached_property
     def _trend_weights(self) -> Any:
         return self._factor.represent(self.evidence.leverage)
+
+    @cached_property
+    def _shortcut(self) -> Shortcut | None:
+        evidence, solved = self.evidence, np.hstack([self.evidence.solved, -self.evidence.leverage])
+        if not self._trend:
+            return self._factor.shortcut(solved, np.zeros((solved.shape[1], self.X.shape[1] + 1)))
+        regressors = np.vstack([self._trend.slopes, self._trend.intercepts])
+        return self._factor.shortcut(
+            solved, (regressors @ np.hstack([evidence.coefficients, evidence.spread])).T
+        )
 
     def _mean(self, points: Array, wrt: Wrt) -> Array:
         mean = self._factor.evaluate(self._weights, points, wrt)

@@ -24,6 +24,7 @@ from calibrant.inference.gp.process import GP
 from calibrant.inference.gp.solvers import AUTO, as_solver
 from calibrant.inference.supports import FAR
 
+_FEW_ROWS = 80
 _EXPLORED_ROWS = 300
 _MOST_SUBSET_ROWS = 1000
 _NOISE_LEVELS = (0.05, 0.5)
@@ -138,9 +139,21 @@ class Search:
                 free[place] = likely[(rank + order) % len(likely)]
         best = self._ranked(grid)[: 1 + len(scales) + len(periods)]
         for places in scales if len(scales) > 1 else ():
-            chosen = np.isin(np.arange(len(self.units)), places)
-            best.append(self._ranked(np.where(chosen, length, best[0]) for length in lengths)[0])
-        return best
+            best.append(self._ranked(_with(best[0], places, length) for length in lengths)[0])
+        # One column may matter alone, in finer detail than the rows can show in all columns at once.
+        lone = [
+            _with(_with(best[0], places, lengths[-1]), [place], length)
+            for places in scales
+            for place in (places if len(places) > 1 and len(self.y) <= _FEW_ROWS else ())
+            for length in np.log([5 / len(self.y), (5 / len(self.y)) ** 0.5])
+        ]
+        return best + self._ranked(lone)[:2]
+
+
+def _with(free: Array, places: Iterable[int], value: float) -> Array:
+    changed = free.copy()
+    changed[list(places)] = value
+    return changed
 
 
 def likely_periods(x: Array, y: Array) -> Array:

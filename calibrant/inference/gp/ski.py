@@ -12,7 +12,6 @@ from math import prod
 
 import numpy as np
 from scipy import fft
-from scipy.linalg import lapack
 
 from calibrant.errors import InputError, check_count
 from calibrant.inference.arrays import Array
@@ -24,6 +23,7 @@ from calibrant.inference.gp.factor import (
     Solver,
     add_diagonal,
     cholesky,
+    inverse,
     log_det,
     solve_lower,
 )
@@ -148,8 +148,7 @@ class InterpolatedFactor(Factor):
 
     def gradient(self, solved: Array, copies: int) -> tuple[Array, Noise]:
         # `learned` is R' W' B^-1 W R = I - M^-1, and `faint` its diagonal on the other modes, over eigenvalues.
-        upper = np.triu(lapack.dpotri(self._lower.T)[0])
-        learned = add_diagonal(-upper - upper.T, 1 + upper.diagonal())
+        learned = add_diagonal(-inverse(self._lower), 1.0)
         faint = self._signal / (1 + self._signal) / np.where(self._values > 0, self._values, 1.0)
         traces = []
         for axis, own in enumerate(self._places):
