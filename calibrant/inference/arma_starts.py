@@ -13,7 +13,7 @@ _LARGEST_ROOT = 0.98
 
 
 def arma_starts(y: Array, p: int, q: int) -> Iterator[Values]:
-    """A regression estimate; then one of lower order times a factor that cancels, near each end of the spectrum."""
+    """A regression estimate; then one of lower order times a cancelling factor, slow or alternating."""
     mean, sd, _ = scales(y)
     x = np.where(np.isnan(y), 0.0, (y - mean) / sd)
     shocks = _long_autoregression_errors(x, min(len(x) // 3, 10 + 2 * (p + q)))

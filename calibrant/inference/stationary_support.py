@@ -39,6 +39,8 @@ class Stationary(Support):
         return (1 + lags // 2) * log_below_one + ((lags + 1) // 2) * log_above_minus_one - np.log(2)
 
     def contains(self, value: Array) -> bool:
+        if (abs(value).sum(axis=-1) < 1).all():
+            return True
         with np.errstate(divide="ignore", invalid="ignore"):
             return bool((abs(self._partials(value)) < 1).all())
 

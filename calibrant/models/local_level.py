@@ -46,7 +46,7 @@ class LocalLevel(Model):
         )
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
-        """A change has variance level_sd^2 + 2 noise_sd^2. A level that hardly moves can be a second maximum."""
+        """A level that hardly moves can be a second maximum."""
         _, sd, change = scales(data.y)
         yield {"level_sd": 0.5 * change, "noise_sd": 0.6 * change}
         yield {"level_sd": min(0.05, 3 / len(data)) * sd, "noise_sd": sd}

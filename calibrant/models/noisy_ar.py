@@ -49,7 +49,7 @@ class NoisyAR1(Model):
         )
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
-        """Fair values that match the sample variance: one like the data, a slow one and one that alternates."""
+        """Each matches the sample variance: a fair value like the data, a slow one, an alternating one."""
         mean, sd, change = scales(data.y)
         like_data = np.clip(1 - 0.25 * (change / sd) ** 2, 0.1, 0.9999)
         for phi, noise in ((like_data, 0.5 * change), (0.97, 0.95 * sd), (-0.7, 0.9 * sd)):

@@ -77,17 +77,16 @@ class OrnsteinUhlenbeck(Model):
         return self.prepare(np.full(n, np.nan))
 
     def extend(self, data: Data, new: Any) -> Data:
-        """On a clock with uneven steps, or steps other than one, new values need their times."""
-        timed = isinstance(new, pd.Series) and not (
-            isinstance(new.index, pd.RangeIndex) and new.index.start == 0
-        )
-        if self.clock == "index" and timed and new.index.dtype.kind != "M" and _is_time(new.index):
-            if pd.api.types.is_numeric_dtype(new.index) == pd.api.types.is_numeric_dtype(data.index):
-                return replace(self.prepare(pd.concat([data.to_pandas(), new])), name=data.name)
-        longer = super().extend(data, new)
-        if type(longer.index) is not type(data.index) and (data.covariates["steps"] != 1).any():
+        """Values that come without their times can follow only a clock that ticks by one."""
+        if self.clock == "rows":
+            return super().extend(data, new)
+        if isinstance(new, pd.Series) and not new.index.equals(pd.RangeIndex(len(new))):
+            joined = pd.concat([data.to_pandas(), new])
+            _steps(joined.index)
+            return replace(self.prepare(joined), name=data.name)
+        if (data.covariates["steps"] != 1).any():
             raise InputError("New observations must be a Series indexed by time, as the fitted data are.")
-        return longer
+        return super().extend(data, new)
 
     def remarks(self, fit: "Fit") -> Sequence[str]:
         dated = self.clock == "index" and isinstance(fit.data.index, pd.DatetimeIndex | pd.PeriodIndex)
@@ -106,19 +105,17 @@ class OrnsteinUhlenbeck(Model):
         return plot_states(fit.data.to_pandas(), fit.states("predicted"), "One step ahead")
 
 
-def _is_time(index: pd.Index) -> bool:
-    return isinstance(index, pd.PeriodIndex) or index.dtype.kind in "Mmiuf"
-
-
 def _steps(index: pd.Index) -> Array:
     """The time from each row to the next, and last the median; one number if they are all the same."""
-    if not _is_time(index):
-        raise InputError(
-            'The index must hold dates or numbers to measure time by; otherwise pass clock="rows".'
-        )
     times = index.to_timestamp() if isinstance(index, pd.PeriodIndex) else index
-    gaps = times[1:] - times[:-1] if times.dtype.kind in "Mm" else np.diff(as_floats(times))
-    steps = as_floats(gaps / pd.Timedelta(days=1) if times.dtype.kind in "Mm" else gaps)
+    if times.dtype.kind in "Mm":
+        steps = as_floats((times[1:] - times[:-1]) / pd.Timedelta(days=1))
+    elif times.dtype.kind in "iuf":
+        steps = np.diff(as_floats(times))
+    else:
+        raise InputError(
+            'The index must be all dates or all numbers to measure time by; or pass clock="rows".'
+        )
     if not (np.isfinite(steps) & (steps > 0)).all():
         raise InputError("The index gives the times of the observations, so it must rise from row to row.")
     if len(steps) and np.ptp(steps) > 0:

@@ -11,7 +11,7 @@ SYSTEM = ("design", "observation_intercept", "observation_cov", "transition", "s
 
 
 class Dense:
-    """(x[0], ..., x[n-1], y[0], ..., y[n-1]) = mean + flat @ delta + N(0, cov), with delta under a flat prior."""
+    """All states, then all observations, as mean + flat @ delta + N(0, cov), with a flat prior on delta."""
 
     def __init__(self, law, n):
         def at(name, t):
@@ -41,7 +41,7 @@ class Dense:
         self.flat = loadings[:, list(law.diffuse)]
 
     def given(self, y):
-        """The log-likelihood, and the mean and covariance of the whole vector; None if a flat direction is left."""
+        """The log-likelihood and the whole vector's mean and covariance; None if a direction stays flat."""
         seen = np.flatnonzero(~np.isnan(y.ravel()))
         rows, d = self.n * self.m + seen, self.flat.shape[1]
         if d and (len(rows) < d or np.linalg.matrix_rank(self.flat[rows]) < d):

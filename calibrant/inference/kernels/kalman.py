@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import kernel
-from calibrant.inference.kernels.kalman_algebra import add_rows, multiply, multiply_flat, padded, step
+from calibrant.inference.kernels.kalman_algebra import add_rows, aligned, multiply, multiply_flat, padded
+from calibrant.inference.kernels.kalman_compile import entry, step
+from calibrant.inference.kernels.kalman_runs import carry_means
 from calibrant.inference.kernels.kalman_step import (
     FORECASTS,
     LOG_2_PI,
@@ -25,11 +26,9 @@ from calibrant.inference.kernels.kalman_step import (
     matrices_vary,
     noise_varies,
     pin,
-    row,
     write_effects,
     write_noise,
 )
-from calibrant.inference.kernels.lanes import WIDTH, load, store
 
 SETTLED = 1e-14
 """A relative change between dates below which a covariance has stopped moving."""
@@ -50,7 +49,7 @@ class Tape(NamedTuple):
     """A row per pinning observation, in order: the gain's term in one over the flat prior's variance."""
 
 
-@kernel
+@entry
 def run_filter(
     system: System, y: Array, start: int, state: Array, keep: int
 ) -> tuple[float, Array, Array, Tape]:
@@ -66,7 +65,7 @@ def run_filter(
     offsets = joint_offsets(system.state_intercept, system.observation_intercept, m + p)
     effects, noise, root = padded(m, m + p), padded(m + p, m + p), padded(2 * m + p, m + p)
     flat, corrections, scratch = padded(d, m + p), padded(d, m + p), padded(m + p, 2 * m + p)
-    means, gains = np.empty((taped + 1, root.shape[1])), np.empty((taped * p, root.shape[1]))
+    means, gains = aligned(taped + 1, m + p), aligned(taped * p, m + p)
     states, starts = np.empty((taped * len(state), m)), np.empty(taped + 1, np.int64)
     expected, variances, precisions = np.empty((kept, p)), np.empty((kept, p)), np.zeros(p)
     copy_block(means, 0, state, 0, 0, 1, m)
@@ -89,7 +88,7 @@ def run_filter(
         for i in range(p):
             infinite = column_variance(flat, 0, d, m + i) if diffuse else 0.0
             if math.isnan(y[t, i]):
-                variance = column_variance(root, top, end, m + i)
+                variance = column_variance(root, top, end, m + i) if keep == FORECASTS else 0.0
             elif infinite > 0:
                 for k in range(top, end):
                     scratch[0, k] = root[k, m + i] / infinite
@@ -103,10 +102,11 @@ def run_filter(
                 precisions[i], top = 1 / variance, min(top + 1, end)
                 log_variances += LOG_2_PI + math.log(variance)
             variances[slot, i] = -infinite if infinite > 0 else variance
-        compress(root, top, end, 0, m, scratch)
+        compress(root, top, end, 0, m, m, scratch)
 
         stop = t + 1
-        if not (varies or diffuse) and _settled(state, root, top, effects, scratch):
+        # The test costs a good part of a step, so most dates skip it.
+        if t % 4 == 3 and not (varies or diffuse) and _settled(state, root, top, effects, scratch):
             stop = _end_of_run(y.reshape(n * p), p, t)
         copy_block(state, 1, root, top, 0, m, m)
         copy_block(state, 1 + m, flat, 0, 0, d, m)
@@ -114,8 +114,8 @@ def run_filter(
             for later in range(slot + 1, stop - start):
                 for i in range(p):
                     variances[later, i] = variances[slot, i]
-        squares = _filter_means(
-            y, start, t, stop, keep, offsets, effects, gains, run * p, precisions, means, expected
+        squares = carry_means(
+            y, start, t, stop, keep, offsets, effects, gains, run * p, precisions, means, expected, scratch
         )
         total -= 0.5 * (squares + (stop - t) * log_variances)
         t, run = stop, run + (keep == TAPE)
@@ -129,7 +129,7 @@ def _settled(state: Array, root: Array, top: int, effects: Array, scratch: Array
     """Whether the new covariance is the old one, each state judged by the size of what flows into it."""
     m = state.shape[1]
     for j in range(m):
-        scratch[1, j] = math.sqrt(column_variance(root, top, top + m, j))
+        scratch[1, j] = math.sqrt(column_variance(root, top, top + j + 1, j))
     for i in range(m):
         size = scratch[1, i]
         for j in range(m):
@@ -151,41 +151,3 @@ def _end_of_run(values: Array, p: int, date: int) -> int:
         if math.isnan(values[index]) != math.isnan(values[index + p]):
             return index // p + 1
     return len(values) // p
-
-
-@step
-def _filter_means(
-    y: Array,
-    start: int,
-    begin: int,
-    stop: int,
-    keep: int,
-    offsets: Array,
-    effects: Array,
-    gains: Array,
-    first_gain: int,
-    precisions: Array,
-    means: Array,
-    expected: Array,
-) -> float:
-    """Carry the mean over a run, and return the sum of its squared standardised errors."""
-    (m, width), p = effects.shape, y.shape[1]
-    # Without a tape, two rows of `means` take turns.
-    turns, forecasts = -1 if keep == TAPE else 1, -1 if keep >= FORECASTS else 0
-    squares = 0.0
-    for t in range(begin, stop):
-        now, after = (t - start) & turns, (t - start + 1) & turns
-        for chunk in range(0, width, WIDTH):
-            joint = load(offsets, row(offsets, t) * width + chunk)
-            for k in range(m):
-                joint += means[now, k] * load(effects, k * width + chunk)
-            store(means, after * width + chunk, joint)
-        for i in range(p):
-            expected[(t - start) & forecasts, i] = means[after, m + i]
-            if not math.isnan(y[t, i]):
-                error = y[t, i] - means[after, m + i]
-                squares += error * error * precisions[i]
-                for chunk in range(0, width, WIDTH):
-                    moved = error * load(gains, (first_gain + i) * width + chunk)
-                    store(means, after * width + chunk, load(means, after * width + chunk) + moved)
-    return squares

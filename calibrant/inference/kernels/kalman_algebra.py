@@ -5,15 +5,13 @@ Work arrays are padded with zero columns to a whole number of lanes.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-from numba.core.types import unliteral
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import helper, kernel
+from calibrant.inference.kernels.jit import helper
+from calibrant.inference.kernels.kalman_compile import entry, step
 from calibrant.inference.kernels.lanes import WIDTH, broadcast, load, store
 
 CANCELLED = 1e-11
@@ -22,18 +20,27 @@ _UNDERFLOW = 1e-280
 _MOST_DOUBLINGS = 48
 
 
-def step(function: Callable[..., Any], allocates: bool = False) -> Any:
-    """A function for kernels alone. Unless it allocates it counts no references, so arrays pass for free."""
-    compiled = kernel(function, cache=False, _nrt=allocates, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-    resolve = compiled.get_call_template
-    # Numba would otherwise compile it again for every constant that it is called with.
-    compiled.get_call_template = lambda arguments, named: resolve(tuple(map(unliteral, arguments)), named)
-    return compiled
+@partial(step, _nrt=True)
+def aligned(rows: int, columns: int) -> Array:
+    """An unfilled work array whose rows start on cache lines."""
+    width = -(-columns // WIDTH) * WIDTH
+    memory = np.empty(rows * width + WIDTH)
+    first = -(np.int64(memory.ctypes.data) // 8) % WIDTH
+    return memory[first : first + rows * width].reshape(rows, width)
 
 
-@partial(step, allocates=True)
+@step
+def clear(array: Array) -> None:
+    for offset in range(0, array.size, WIDTH):
+        store(array, offset, 0.0)
+
+
+@partial(step, _nrt=True)
 def padded(rows: int, columns: int) -> Array:
-    return np.zeros((rows, -(-columns // WIDTH) * WIDTH))
+    """A work array of zeros."""
+    array = aligned(rows, columns)
+    clear(array)
+    return array
 
 
 @step
@@ -91,26 +98,46 @@ def multiply_flat(out: Array, left: Array, first: int, rows: int, right: Array, 
 
 
 @step
-def reflect(root: Array, top: int, end: int, column: int, scratch: Array) -> float:
-    """Mix root[top:end] orthogonally until only row `top` affects `column`, and return that variance."""
-    variance = 0.0
-    for k in range(top, end):
-        scratch[0, k] = root[k, column]
-        variance += root[k, column] * root[k, column]
-    if variance < _UNDERFLOW or end - top == 1:
+def reflect(root: Array, top: int, end: int, column: int, left: int, right: int, scratch: Array) -> float:
+    """Mix root[top:end] orthogonally until only row `top` affects `column`, and return that variance.
+
+    Only columns `left` to `right` are sure to follow. Rows that miss `column` cost nothing.
+    """
+    if top >= end:
+        return 0.0
+    width, head, starts = root.shape[1], root[top, column], scratch[1].view(np.int64)
+    variance, odd, count = head * head, 0.0, 0
+    for at in range((top + 1) * width, end * width, width):
+        effect = root.flat[at + column]
+        # The rows that take part: their effect on `column`, and where they begin.
+        scratch.flat[count], starts[count] = effect, at
+        variance, odd, count = odd + effect * effect, variance, count + (effect != 0)
+    variance += odd
+    if variance < _UNDERFLOW or count == 0:
         return variance
-    width, head = root.shape[1], scratch[0, top]
     norm = -math.copysign(math.sqrt(variance), head)
     to_unit, to_mirror = 1 / norm, 1 / (variance - norm * head)
-    for chunk in range(0, width, WIDTH):
-        leading = load(root, top * width + chunk)
-        covariance = head * leading
-        for k in range(top + 1, end):
-            covariance += scratch[0, k] * load(root, k * width + chunk)
-        store(root, top * width + chunk, covariance * to_unit)
-        mirror = (covariance - norm * leading) * to_mirror
-        for k in range(top + 1, end):
-            store(root, k * width + chunk, load(root, k * width + chunk) - scratch[0, k] * mirror)
+    chunk = left - left % WIDTH
+    while chunk < right:
+        # Two chunks at a time keep the processor busier than one; a last odd one is done twice.
+        second = chunk + WIDTH if chunk + WIDTH < right else chunk
+        leading_a, leading_b = load(root, top * width + chunk), load(root, top * width + second)
+        a, b = head * leading_a, head * leading_b
+        odd_a = odd_b = broadcast(0.0)
+        for k in range(count):
+            at = starts[k]
+            a, odd_a = odd_a + scratch[0, k] * load(root, at + chunk), a
+            b, odd_b = odd_b + scratch[0, k] * load(root, at + second), b
+        a, b = a + odd_a, b + odd_b
+        store(root, top * width + chunk, a * to_unit)
+        store(root, top * width + second, b * to_unit)
+        a, b = (a - norm * leading_a) * to_mirror, (b - norm * leading_b) * to_mirror
+        for k in range(count):
+            at = starts[k]
+            row_a, row_b = load(root, at + chunk), load(root, at + second)
+            store(root, at + chunk, row_a - scratch[0, k] * a)
+            store(root, at + second, row_b - scratch[0, k] * b)
+        chunk += 2 * WIDTH
     return variance
 
 
@@ -126,8 +153,9 @@ def write_root(root: Array, top: int, left: int, cov: Array, size: int, scratch:
     for rank in range(size):
         pivot, share = -1, 4e-16 * size
         for i in range(size):
+            # A later pivot must be much better, so that most roots are triangular.
             if cov[i, i] > 0 and scratch[i, i] > share * cov[i, i]:
-                pivot, share = i, scratch[i, i] / cov[i, i]
+                pivot, share = i, 8 * scratch[i, i] / cov[i, i]
         if pivot < 0:
             for i in range(size):
                 for j in range(size):
@@ -146,7 +174,7 @@ def write_root(root: Array, top: int, left: int, cov: Array, size: int, scratch:
     return size
 
 
-@kernel
+@entry
 def root_of(cov: Array) -> Array:
     """A square root with `root.T @ root == cov`, also for a singular `cov`."""
     root = np.zeros(cov.shape)
@@ -154,7 +182,7 @@ def root_of(cov: Array) -> Array:
     return root
 
 
-@kernel
+@entry
 def stationary(transition: Array, intercept: Array, cov: Array) -> tuple[Array, Array]:
     """The sums over k of T^k c and T^k Q T'^k, by doubling; NaN unless the powers of T die out."""
     m = len(intercept)

@@ -11,14 +11,16 @@ import math
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import helper, kernel
+from calibrant.inference.kernels.jit import helper
 from calibrant.inference.kernels.kalman import SETTLED, Tape
-from calibrant.inference.kernels.kalman_algebra import add_rows, multiply, padded, step
+from calibrant.inference.kernels.kalman_algebra import add_rows, clear, multiply, padded
+from calibrant.inference.kernels.kalman_compile import entry, step
+from calibrant.inference.kernels.kalman_runs import carry_scores
 from calibrant.inference.kernels.kalman_step import System, matrices_vary, row, write_effects
-from calibrant.inference.kernels.lanes import WIDTH, broadcast, lane_numbers, load, store, total, where
+from calibrant.inference.kernels.lanes import WIDTH, broadcast, load, store, total
 
 
-@kernel
+@entry
 def run_backward(
     system: System, y: Array, expected: Array, variances: Array, tape: Tape, slopes: System
 ) -> tuple[Array, Array]:
@@ -40,11 +42,11 @@ def run_backward(
             for k in range(m):
                 for j in range(size):
                     turned[j, k] = effects[k, j]
-        _clear(curvature)
-        _clear(by_effects)
-        _carry_scores(
+        clear(curvature)
+        clear(by_effects)
+        carry_scores(
             y, begin, stop, expected, variances, tape.means, tape.gains, run * p,
-            turned, state, joint, curvature, by_effects, by_offsets,
+            turned, state, joint, curvature, by_effects, by_offsets, work,
         )  # fmt: skip
 
         pinning = False
@@ -99,57 +101,6 @@ def run_backward(
         for j in range(m):
             by_cov[i, j] = 0.5 * (state[0, i] * state[0, j] - state[1 + i, j])
     return by_mean, by_cov
-
-
-@step
-def _carry_scores(
-    y: Array,
-    begin: int,
-    stop: int,
-    expected: Array,
-    variances: Array,
-    means: Array,
-    gains: Array,
-    first_gain: int,
-    turned: Array,
-    state: Array,
-    joint: Array,
-    curvature: Array,
-    by_effects: Array,
-    by_offsets: Array,
-) -> None:
-    """Carry the score back over a run, summing r, r r' and mean r' of the joint vector."""
-    (m, width), p = by_effects.shape, y.shape[1]
-    for t in range(stop - 1, begin - 1, -1):
-        for chunk in range(0, width, WIDTH):
-            store(joint, chunk, load(state, chunk))
-        for i in range(p - 1, -1, -1):
-            if not math.isnan(y[t, i]):
-                through = broadcast(0.0)
-                for chunk in range(0, width, WIDTH):
-                    through += load(gains, (first_gain + i) * width + chunk) * load(joint, chunk)
-                score = (y[t, i] - expected[t, i]) * max(1 / variances[t, i], 0.0) - total(through)
-                # A whole vector is stored, because loading one just after a scalar store would stall.
-                lane = (m + i) & (WIDTH - 1)
-                gap = lane_numbers() - lane
-                store(joint, m + i - lane, where(gap * gap < 0.5, score, load(joint, m + i - lane)))
-        for chunk in range(0, width, WIDTH):
-            scores, earlier = load(joint, chunk), broadcast(0.0)
-            for j in range(m + p):
-                earlier += joint[0, j] * load(turned, j * width + chunk)
-                store(curvature, j * width + chunk, load(curvature, j * width + chunk) + joint[0, j] * scores)
-            store(state, chunk, earlier)
-            for k in range(m):
-                at = k * width + chunk
-                store(by_effects, at, load(by_effects, at) + means[t, k] * scores)
-            at = row(by_offsets, t) * width + chunk
-            store(by_offsets, at, load(by_offsets, at) + scores)
-
-
-@helper
-def _clear(array: Array) -> None:
-    for offset in range(0, array.size, WIDTH):
-        store(array, offset, 0.0)
 
 
 @helper

@@ -4,11 +4,13 @@ Arguments and results mean what they do in the general filter.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import helper, kernel
+from calibrant.inference.kernels.jit import helper
+from calibrant.inference.kernels.kalman_compile import entry, step
 from calibrant.inference.kernels.kalman_step import LOG_2_PI, TOTAL, System, matrices_vary, row
 from calibrant.inference.kernels.lanes import log
 
@@ -23,7 +25,7 @@ def _vector(array: Array, date: int) -> float:
     return array[row(array, date), 0]
 
 
-@kernel
+@entry
 def run_filter(
     system: System, y: Array, start: int, state: Array, keep: int
 ) -> tuple[float, Array, Array, Array]:
@@ -74,13 +76,13 @@ def run_filter(
     return -0.5 * twice, expected, variances, tape
 
 
-@kernel(fastmath={"contract"}, cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+@partial(step, fastmath={"contract"})
 def _carry(decay: float, value: float, added: float) -> float:
     """One fused operation, which the compiler may not regroup into a longer chain."""
     return decay * value + added
 
 
-@kernel
+@entry
 def run_backward(
     system: System, y: Array, expected: Array, variances: Array, tape: Array, slopes: System
 ) -> tuple[Array, Array]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import kernel
 from calibrant.inference.kernels.kalman_algebra import multiply, padded
+from calibrant.inference.kernels.kalman_compile import entry
 from calibrant.inference.kernels.kalman_step import (
     System,
     joint_offsets,
@@ -19,7 +19,7 @@ from calibrant.inference.kernels.lanes import WIDTH, load, store
 _BATCH = 64
 
 
-@kernel
+@entry
 def simulate(system: System, start: int, states: Array, horizon: int, rng: np.random.Generator) -> Array:
     """Observations of shape (paths, horizon, p) from date `start`, given a state per path on that date."""
     (paths, m), p = states.shape, system.design.shape[1]

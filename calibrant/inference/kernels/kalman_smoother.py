@@ -14,8 +14,8 @@ import math
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import kernel
 from calibrant.inference.kernels.kalman_algebra import add_rows, multiply, multiply_flat, padded
+from calibrant.inference.kernels.kalman_compile import entry
 from calibrant.inference.kernels.kalman_step import (
     System,
     column_variance,
@@ -34,7 +34,7 @@ from calibrant.inference.kernels.kalman_step import (
 PREDICTED, FILTERED, SMOOTHED = range(3)
 
 
-@kernel
+@entry
 def link_dates(system: System, y: Array, initial: Array) -> tuple[Array, Array]:
     """Each date's predicted state, and its link: a row of shift, k = m + d of carry and k of spread."""
     (n, p), m, k = y.shape, initial.shape[1], len(initial) - 1
@@ -71,8 +71,8 @@ def link_dates(system: System, y: Array, initial: Array) -> tuple[Array, Array]:
                     condition(root, top, end, m + i, gain, 0, scratch)
                     top = min(top + 1, end)
                 add_rows(mean, 0, 1.0, gain, 0, 1, y[t, i] - mean[0, m + i])
-        compress(root, top, end, 0, m, scratch)
-        compress(root, top + m, end, size, k, scratch)
+        compress(root, top, end, 0, m, size + k, scratch)
+        compress(root, top + m, end, size, k, size + k, scratch)
 
         copy_block(after, 0, mean, 0, 0, 1, m)
         copy_block(after, 1, root, top, 0, m, m)
@@ -84,7 +84,7 @@ def link_dates(system: System, y: Array, initial: Array) -> tuple[Array, Array]:
     return states, links
 
 
-@kernel
+@entry
 def state_means(states: Array, links: Array, kind: int, shocks: Array) -> Array:
     """Means of shape (n, m). Standard normal `shocks` of shape (n + 1, k) make the smoothed ones a draw."""
     (n, _, k), m = links.shape, states.shape[2]
@@ -106,12 +106,12 @@ def state_means(states: Array, links: Array, kind: int, shocks: Array) -> Array:
     return means
 
 
-@kernel
+@entry
 def state_covariances(states: Array, links: Array, kind: int) -> Array:
     """Covariances of shape (n, m, m). A state that is still flat has an infinite variance."""
     (n, _, k), m = links.shape, states.shape[2]
     d = k - m
-    carry, basis, scratch = padded(k, k), padded(k, m), padded(1, 2 * k)
+    carry, basis, scratch = padded(k, k), padded(k, m), padded(2, 2 * k)
     root, earlier, in_state = padded(2 * k, k), padded(2 * k, k), padded(2 * k, m)
     flat, earlier_flat, flat_in_state = padded(d, k), padded(d, k), padded(d, m)
     covariances, diffuse = np.zeros((n, m, m)), False
@@ -127,7 +127,7 @@ def state_covariances(states: Array, links: Array, kind: int) -> Array:
             copy_block(carry, 0, links[t], 1, 0, k, k)
             multiply(earlier, root, 0, k, carry, k)
             copy_block(earlier, k, links[t], 1 + k, 0, k, k)
-            compress(earlier, 0, 2 * k, 0, k, scratch)
+            compress(earlier, 0, 2 * k, 0, k, k, scratch)
             diffuse = diffuse and multiply_flat(earlier_flat, flat, 0, d, carry, k)
             root, earlier, flat, earlier_flat = earlier, root, earlier_flat, flat
         copy_block(basis, 0, states[t], 1, 0, k, m)

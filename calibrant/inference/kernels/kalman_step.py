@@ -18,16 +18,18 @@ from calibrant.inference.arrays import Array
 from calibrant.inference.kernels.jit import helper
 from calibrant.inference.kernels.kalman_algebra import (
     add_rows,
+    clear,
     padded,
     reflect,
-    step,
     unless_cancelled,
     write_root,
 )
+from calibrant.inference.kernels.kalman_compile import step
+from calibrant.inference.kernels.lanes import WIDTH, load, store
 
 LOG_2_PI = math.log(2 * math.pi)
 TOTAL, FORECASTS, TAPE = range(3)
-"""How much a filter keeps: the log-likelihood; each observation's forecast too; all that the gradient needs."""
+"""What a filter keeps: the log-likelihood; each observation's forecast too; all that the gradient needs."""
 
 
 class System(NamedTuple):
@@ -59,7 +61,7 @@ def matrices_vary(system: System) -> bool:
     return len(system.design) + len(system.transition) > 2 or noise_varies(system)
 
 
-@partial(step, allocates=True)
+@partial(step, _nrt=True)
 def joint_offsets(state_intercept: Array, observation_intercept: Array, columns: int) -> Array:
     m, p = state_intercept.shape[1], observation_intercept.shape[1]
     offsets = padded(max(len(state_intercept), len(observation_intercept)), columns)
@@ -85,11 +87,9 @@ def write_effects(effects: Array, transition: Array, design: Array, date: int) -
 def write_noise(noise: Array, state_cov: Array, observation_cov: Array, date: int, scratch: Array) -> int:
     """The root of the joint vector's noise, and its rank."""
     m, p = state_cov.shape[1], observation_cov.shape[1]
-    for k in range(m + p):
-        for i in range(m + p):
-            noise[k, i] = 0.0
-    rank = write_root(noise, 0, 0, state_cov[row(state_cov, date)], m, scratch)
-    return rank + write_root(noise, rank, m, observation_cov[row(observation_cov, date)], p, scratch)
+    clear(noise)
+    rank = write_root(noise, 0, m, observation_cov[row(observation_cov, date)], p, scratch)
+    return rank + write_root(noise, rank, 0, state_cov[row(state_cov, date)], m, scratch)
 
 
 @step
@@ -106,7 +106,7 @@ def condition(root: Array, top: int, end: int, column: int, gains: Array, at: in
 
     Row `top` is then spent. The variance is zero if the date's earlier observations already fix this one.
     """
-    variance = reflect(root, top, end, column, scratch)
+    variance = reflect(root, top, end, column, 0, root.shape[1], scratch)
     if variance <= 1e-26 * column_variance(root, 0, top, column):
         add_rows(gains, at, 0.0, root, 0, 1, np.nan)
         return 0.0
@@ -134,11 +134,11 @@ def pin(root: Array, top: int, end: int, flat: Array, column: int, gains: Array,
 
 
 @step
-def compress(root: Array, top: int, end: int, first: int, count: int, scratch: Array) -> None:
-    """Mix root[top:end] until only its first `count` rows affect the `count` columns from `first`."""
+def compress(root: Array, top: int, end: int, first: int, count: int, right: int, scratch: Array) -> None:
+    """Mix root[top:end, first:right] until only its first `count` rows affect its first `count` columns."""
     for j in range(count):
         if top + j < end:
-            reflect(root, top + j, end, first + j, scratch)
+            reflect(root, top + j, end, first + j, first + j, right, scratch)
         else:
             for i in range(root.shape[1]):
                 root[top + j, i] = 0.0
@@ -146,6 +146,10 @@ def compress(root: Array, top: int, end: int, first: int, count: int, scratch: A
 
 @step
 def copy_block(out: Array, at: int, source: Array, top: int, left: int, rows: int, columns: int) -> None:
+    whole = columns - columns % WIDTH
     for k in range(rows):
-        for j in range(columns):
+        to, origin = (at + k) * out.shape[1], (top + k) * source.shape[1] + left
+        for j in range(0, whole, WIDTH):
+            store(out, to + j, load(source, origin + j))
+        for j in range(whole, columns):
             out[at + k, j] = source[top + k, left + j]

@@ -38,7 +38,7 @@ _KINDS = {
 
 
 class Moments(NamedTuple):
-    """Means (dates, k) and covariances (dates, k, k). What is still flat has a NaN mean and infinite variance."""
+    """Shapes (dates, k) and (dates, k, k). What is still flat has a NaN mean and an infinite variance."""
 
     mean: Array
     cov: Array
@@ -114,7 +114,7 @@ class LinearGaussian(SeriesLaw):
         }
 
     def filter(self, y: Array, start: int = 0, state: Array | None = None) -> Filtered:
-        """The state is the filtered one of the last date, so it does not depend on how far off the next is."""
+        """The state is the last date's filtered one, which does not depend on how far off the next is."""
         table = self._table(y)
         if start == len(table) and state is not None:
             return Filtered(np.empty(0), state)
@@ -129,7 +129,7 @@ class LinearGaussian(SeriesLaw):
         return Filtered(np.append(terms, final[0]) if start <= last else terms, block.ravel())
 
     def predictive(self, y: Array, start: int = 0, state: Array | None = None) -> Mixture:
-        """A scale is infinite while a flat state reaches the row. Beyond time-varying arrays the forecast is NaN."""
+        """A scale is infinite while a flat state reaches the row, and NaN beyond a time-varying design."""
         table = self._table(y)
         if table.shape[1] > 1:
             raise InputError("Several series have no single one-step law; use forecast_moments.")

@@ -1,4 +1,4 @@
-"""From the fields of a LinearGaussian, however they were written, to the arrays its kernels take, and back."""
+"""From the fields of a LinearGaussian, however written, to the arrays its kernels take, and back."""
 
 from typing import Any
 
@@ -62,7 +62,7 @@ def on_date(system: System, date: int) -> System:
 
 
 def uncovered(system: System, dates: int, steps: int = 0) -> str | None:
-    """The name of a time-varying array with rows for fewer than `dates` observations or `steps` transitions."""
+    """The name of a time-varying array too short for `dates` observations or `steps` transitions."""
     for position, array in enumerate(system):
         if 1 < len(array) < (dates if position < 3 else steps):
             return System._fields[position]
