@@ -34,8 +34,8 @@ def pooled_betas(factors: int, assets: int = 500, days: int = 1000) -> Row:
         f"Pooled betas, {assets} assets x {days:,} days, {factors}-factor, 4,000 draws with diagnostics",
         seconds,
         target=60.0,
-        accuracy=f"R-hat <= {checks['r_hat'].max():.3f}, ESS >= {checks['ess_bulk'].min():,.0f}; 95% intervals "
-        f"cover {covered:.1%}; RMSE on 20-day assets {ours:.2f} (least squares {ols:.2f})",
+        accuracy=f"R-hat <= {checks['r_hat'].max():.3f}, ESS >= {checks['ess_bulk'].min():,.0f}; "
+        f"95% intervals cover {covered:.1%}; RMSE on 20-day assets {ours:.2f} (least squares {ols:.2f})",
     )
 
 

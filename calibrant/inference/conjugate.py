@@ -14,7 +14,7 @@ from scipy import linalg, special
 
 from calibrant.errors import InputError, check_count, check_level
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
-from calibrant.inference.inputs import as_pair, in_fitted_order, new_inputs
+from calibrant.inference.inputs import Details, as_pair, in_fitted_order, new_inputs
 from calibrant.inference.least_squares import triangular_factor
 
 
@@ -49,7 +49,7 @@ class ConjugateRegression:
             np.abs(np.diag(root)),
         )
         self._squares = 0.0
-        self._details = {"inputs": [f"x{i}" for i in range(len(mean) - intercept)], "named": False}
+        self._details: Details = {"inputs": [f"x{i}" for i in range(len(mean) - intercept)], "named": False}
 
     def update(self, data: Any) -> Self:
         """The posterior after the rows `(X, y)`. Batches may have any size and order."""
@@ -63,7 +63,7 @@ class ConjugateRegression:
         factor = triangular_factor(np.vstack([self._rows, rows]))
         posterior = copy(self)
         posterior._rows, posterior._squares = factor[:-1], self._squares + factor[-1, -1] ** 2
-        posterior._details = self._details if self._details["named"] else dict(batch.details)
+        posterior._details = self._details if self._details["named"] else batch.details
         posterior.observations += len(batch)
         return posterior
 

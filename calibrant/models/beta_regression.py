@@ -1,5 +1,6 @@
 """Regression for rates between zero and one, such as default or recovery rates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from calibrant.inference.coefficients import coefficients, linear_predictor
 from calibrant.inference.data import Data
 from calibrant.inference.laws.base import Law
 from calibrant.inference.laws.independent import IndependentBeta
-from calibrant.inference.parameter import Parameter, Values
+from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.regression import Pilot, Regression
 from calibrant.inference.supports import Positive
@@ -47,6 +48,10 @@ class BetaRegression(Regression):
     def law(self, p: Values, covariates: Values) -> Law:
         return IndependentBeta(linear_predictor(p, covariates), p["precision"])
 
+    def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
+        """Least squares on the logits is close enough that one search will do."""
+        yield {p.name: p.start for p in layout.parameters}
+
     def prepare(self, raw: Any) -> Data:
         data = super().prepare(raw)
         y = data.y
@@ -63,7 +68,7 @@ class BetaRegression(Regression):
         if not self.squeeze:
             raise InputError(
                 f"A Beta law has no mass at 0 or 1, but y is {y[at_end][0]:g} at "
-                f"{data.label(int(at_end.argmax()))}; BetaRegression(squeeze=True) moves such rates just inside."
+                f"{data.label(int(at_end.argmax()))}; squeeze=True moves such rates just inside."
             )
         low, high = (min(gaps.min(), 1 / len(y)) / 2 for gaps in (y[~at_end], 1 - y[~at_end]))
         note = f"{at_end.sum():,} rates of 0 or 1 were moved to {low:.3g} or 1 - {high:.3g}."

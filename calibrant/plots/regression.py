@@ -12,6 +12,7 @@ def draw_line(axis: Axes, x: pd.Series, y: pd.Series, band: pd.DataFrame, level:
     axis.scatter(x, y, s=7, color=DATA, alpha=0.5, linewidths=0)
     axis.fill_between(band.index, band["lower"], band["upper"], color=POSTERIOR, alpha=0.18, linewidth=0)
     axis.plot(band.index, band["mean"], color=POSTERIOR)
+    axis.locator_params("x", nbins=6)
     axis.set(title=f"Fit and {level:.0%} predictive band", xlabel=x.name, ylabel=y.name)
 
 

@@ -86,6 +86,8 @@ def command(
             f"{who} on {', '.join(panel.factors)}: least squares, then the posterior ({level:.0%} intervals)"
         )
         print_table(table[_SHOWN], title)
+        if varying is not None:
+            print_table(varying.tail(1).rename_axis(None), "Time-varying beta on the last date")
         for note in notes:
             say(f"Note: {note}")
         say(f"Wrote {plot}")
@@ -161,5 +163,5 @@ def _read_named(source: "SeriesFile", columns: list[Any], quiet: bool = False) -
         else:
             reading.announce(read)
     if len(readings) == 1 and source.assets == [readings[0].series.name]:
-        return {Path(readings[0].source).stem: readings[0]}
+        return {Path(readings[0].source.removesuffix(".gz")).stem: readings[0]}
     return {str(read.series.name): read for read in readings}
