@@ -217,7 +217,8 @@ def _parquet(content: bytes) -> Grid:
     _check_size(rows=file.metadata.num_rows, columns=file.metadata.num_columns)
     stored = file.read()
     index = pd.RangeIndex(1, len(stored) + 1)
-    names, columns = [], {}
+    names: list[str] = []
+    columns = {}
     for name, column in zip(stored.column_names, stored.columns, strict=True):
         if pa.types.is_nested(column.type):
             continue

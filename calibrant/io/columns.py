@@ -82,12 +82,29 @@ class Columns:
             return {name: Source(position, name) for name in self.table.text(self.ticker).unique() if name}
         return {name: Source(position) for name, position in positions.items()}
 
+    @cached_property
+    def hollow(self) -> dict[str, Source]:
+        """The series of a wide file that have a heading but no numbers, as a failed download leaves."""
+        table = self.table
+        hollow: dict[str, Source] = {}
+        if self.ticker is not None or len(self.assets) < 2:
+            return {}
+        taken = {self.date, self.clock, *(source.position for source in self.assets.values())}
+        for at, name in enumerate(table.names):
+            if name and at not in taken and not self._holds_numbers(at):
+                asset, rank = _price_field(name, table.groups[at])
+                if rank is not None or not _has_field(name, table.groups[at]):
+                    hollow.setdefault(asset or self.full_name(at), Source(at))
+        return {name: source for name, source in hollow.items() if name not in self.assets}
+
     def choose(self, column: str | None) -> tuple[str, Source]:
         """The series that `column` names, or the only one."""
         if column is not None:
             column = str(column)
             if column in self.assets:
                 return column, self.assets[column]
+            if column in self.hollow:
+                return column, self.hollow[column]
             alike = [name for name in self.assets if key(name) == key(column)]
             if len(alike) == 1:
                 return alike[0], self.assets[alike[0]]

@@ -7,7 +7,6 @@ of numbers.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import pandas as pd
 
@@ -142,7 +141,7 @@ def _groups(names: Row, neighbours: list[Row]) -> tuple[str, ...]:
     """The second header row, such as tickers under Close, Close, High, High. A merged cell fills its span."""
     named = [at for at, name in enumerate(names) if name]
     for row in neighbours:
-        filled = tuple(accumulate(row, lambda left, cell: cell or left))
+        filled = tuple(pd.Series(row, dtype="str").replace("", None).ffill().fillna(""))
         if len({names[at] for at in named}) < len({(names[at], filled[at]) for at in named}) == len(named):
             return filled
     return ("",) * len(names)

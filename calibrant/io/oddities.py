@@ -22,7 +22,7 @@ def jump_notes(returns: pd.Series) -> list[str]:
         return []
     usual = 1.5 * np.median(np.abs(moves))
     notes, undone = [], -1
-    for at in np.flatnonzero(np.abs(moves) > max(10 * usual, 0.35)):
+    for at in np.flatnonzero(np.abs(moves) > max(10 * usual, 0.35)).tolist():
         size, day = abs(moves[at]), when(returns.index[at])
         change = (
             f"The price {'falls' if moves[at] < 0 else 'rises'} by a factor of {np.exp(size):.3g} on {day}"

@@ -1,6 +1,6 @@
 """A series with the account of how it was read, and the step from prices to returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,31 +49,53 @@ def log_returns(prices: pd.Series, source: str) -> pd.Series:
     return np.log(prices).diff().iloc[1:]
 
 
+@dataclass(frozen=True, eq=False)
+class Calendar:
+    """The dates that several series share, and the length of the `longest`.
+
+    The span of a return on the first date is known only if that is the first return of every series.
+    """
+
+    dates: pd.Index
+    first_is_known: bool
+    longest: int
+
+    @staticmethod
+    def shared_by(readings: Iterable[Reading]) -> "Calendar":
+        """Takes one reading at a time, so a whole book need not be in memory."""
+        dates, starts, sources, dated, longest = None, set(), set(), True, 0
+        for reading in readings:
+            index = reading.series.index
+            sources.add(reading.source)
+            dated &= isinstance(index, pd.DatetimeIndex)
+            if not dated and len(sources) > 1:
+                raise InputError("Series from different files can be joined only if each has dates.")
+            dates = index if dates is None else dates.intersection(index)
+            if len(dates) < 2:
+                raise InputError(
+                    f"{reading.source}, column {reading.series.name!r}: "
+                    "fewer than two dates are in common with the other series."
+                )
+            starts.add(None if reading.is_levels else index[0])
+            longest = max(longest, len(index))
+        if dates is None:
+            raise InputError("There are no series to join.")
+        return Calendar(dates, starts == {dates[0]}, longest)
+
+    def returns(self, reading: Reading) -> pd.Series:
+        """Log returns from each shared date to the next, whatever other dates the series has."""
+        if reading.is_levels:
+            return log_returns(reading.series[self.dates], reading.source)
+        series = reading.series.loc[: self.dates[-1]]
+        sums = series.groupby(self.dates.searchsorted(series.index)).sum().set_axis(self.dates)
+        return sums if self.first_is_known else sums.iloc[1:]
+
+
 def joint_returns(readings: Mapping[str, Reading]) -> pd.DataFrame:
     """Log returns over the dates that all series share, a column each.
 
     Levels are joined before they are differenced, so every row covers the same span for every series,
     whatever holidays each has. Returns are added up over the dates that another series lacks.
     """
-    dated = all(isinstance(reading.series.index, pd.DatetimeIndex) for reading in readings.values())
-    if not dated and len({reading.source for reading in readings.values()}) > 1:
-        raise InputError("Series from different files can be joined only if each has dates.")
-    first, *others = (reading.series.index for reading in readings.values())
-    shared = first
-    for index in others:
-        shared = shared.intersection(index)
-    if len(shared) < 2:
-        raise InputError(f"The series {', '.join(map(repr, readings))} have fewer than two dates in common.")
-    # The span of the first shared return is known only if it is the first of every series.
-    whole = not any(
-        reading.is_levels or reading.series.index[0] != shared[0] for reading in readings.values()
-    )
-    columns = {}
-    for name, reading in readings.items():
-        if reading.is_levels:
-            columns[name] = log_returns(reading.series[shared], reading.source)
-        else:
-            series = reading.series.loc[: shared[-1]]
-            sums = series.groupby(shared.searchsorted(series.index)).sum().set_axis(shared)
-            columns[name] = sums if whole else sums.iloc[1:]
-    return pd.DataFrame(columns)
+    calendar = Calendar.shared_by(readings.values())
+    return pd.DataFrame({name: calendar.returns(reading) for name, reading in readings.items()})

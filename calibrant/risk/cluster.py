@@ -4,7 +4,7 @@ import logging
 import pickle
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -30,7 +30,7 @@ class Failure:
 
 def map_jobs[J, R](
     function: Callable[[J], R], jobs: Iterable[J], workers: int | None = None, scheduler: str | None = None
-) -> Iterator[tuple[int, R | Failure]]:
+) -> Generator[tuple[int, R | Failure]]:
     """Yield each job's position and outcome as it finishes.
 
     Jobs are drawn only as workers come free, so memory does not grow with their number. The job of a worker

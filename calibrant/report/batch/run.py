@@ -1,0 +1,79 @@
+"""Running a batch: what is already on disk is kept, and the rest is fitted and saved as it finishes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+from calibrant.errors import InputError
+from calibrant.io.atomic import PathLike
+from calibrant.io.book import Asset, Book
+from calibrant.report.batch.job import Job, Recipe, fit_asset
+from calibrant.report.batch.store import Store
+from calibrant.report.batch.summary import Row, Summary, fitted_row, unfitted_row
+from calibrant.risk.cluster import Failure, map_jobs
+from calibrant.risk.portfolio import PORTFOLIO, match_weights, portfolio_returns
+
+
+def run_batch(
+    book: Book,
+    recipe: Recipe,
+    folder: PathLike,
+    *,
+    weights: Mapping[str, float] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    on_row: Callable[[Row], None] = lambda row: None,
+) -> Summary:
+    """Report on every asset, and on the portfolio of `weights`, in `folder`.
+
+    `on_row` sees the summary row of each asset that this run fits or gives up on, once it is on disk.
+    """
+    assets: Iterator[Asset] = iter(book)
+    if weights is not None:
+        if recipe.model.observes != "returns":
+            raise InputError(f"A portfolio needs a model of returns, which {recipe.model.describe()} is not.")
+        weights = match_weights(weights, (name for name, _ in book))
+        assets = chain([(PORTFOLIO, partial(portfolio_returns, book, weights))], assets)
+    store = Store(Path(folder).expanduser())
+    rows: dict[str, Row] = {}
+    started: list[tuple[str, str]] = []
+    reused = 0
+
+    def record(row: Row) -> None:
+        rows[row["asset"]] = row
+        on_row(row)
+
+    def jobs_to_do() -> Iterator[Job]:
+        nonlocal reused
+        for name, read in assets:
+            while name in rows:
+                name += "'"
+            # Held from now, a row's place does not depend on which worker finishes first.
+            rows[name] = {}
+            try:
+                job = Job(recipe, read().as_returns() if recipe.model.observes == "returns" else read())
+            except InputError as error:
+                record(unfitted_row(name, str(error)))
+                continue
+            if (figures := store.finished(name, job)) is not None:
+                rows[name] = fitted_row(name, figures, recipe.measures)
+                reused += 1
+            else:
+                started.append((name, job.key))
+                yield job
+
+    with closing(map_jobs(fit_asset, jobs_to_do(), workers, scheduler)) as outcomes:
+        for position, outcome in outcomes:
+            name, key = started[position]
+            if isinstance(outcome, Failure):
+                record(unfitted_row(name, outcome.reason))
+            else:
+                record(fitted_row(name, store.save(name, key, outcome), recipe.measures))
+
+    notes = (f"Files of other types are left out: {', '.join(book.ignored[:10])}.",) if book.ignored else ()
+    table = Summary.tabulate(list(rows.values()))
+    summary = Summary(table, recipe, book.path.resolve().name, weights or {}, reused, notes)
+    summary.write(store.root)
+    return summary
