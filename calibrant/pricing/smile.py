@@ -23,7 +23,7 @@ _ROUNDING = 1e-6
 
 
 def smile_prices(fit: Fit, options: Any, level: float = 0.9, noise: bool = True) -> pd.DataFrame:
-    """Discounted prices for the rows that `predict` takes, which may also have `call` (or `type`) and `discount`.
+    """Discounted prices for rows as `predict` takes them, which may add `call` (or `type`) and `discount`.
 
     Without a type, a row is its out-of-the-money option. `lower` and `upper` bound the band at `level`;
     `prudent_long` is the price's 10% quantile and `prudent_short` its 90% quantile.
@@ -76,7 +76,7 @@ def implied_density(fit: Fit, maturity: float | None = None, strikes: Any = None
 
 class ArbitrageCheck(NamedTuple):
     table: pd.DataFrame
-    """By maturity: the least butterfly term, the least rise of total variance, and the steepest slope in k."""
+    """By maturity: the least butterfly term, the least relative rise of w, and its steepest slope in k."""
     draws_among_quotes: float
     draws_anywhere: float
     """The shares of unconstrained posterior draws that have arbitrage."""
@@ -91,7 +91,7 @@ class ArbitrageCheck(NamedTuple):
 def check_arbitrage(
     fit: Fit, strikes: int = 1000, draws: int = 200, seed: Seed = 0, arbitrage_free: bool = True
 ) -> ArbitrageCheck:
-    """Check the surface by finite differences, at each expiry, twice between neighbours, and before and after all.
+    """Check the surface by finite differences: at each expiry, twice between each two, and outside them.
 
     The strikes reach far beyond the quotes. With `arbitrage_free=False` the plain posterior mean is checked.
     """

@@ -40,13 +40,14 @@ def flatten(emulator: Emulator) -> dict[str, Array]:
 
     evidence, trend = gp.evidence, gp.evidence.trend
     assert trend
+    coefficients = evidence.coefficients @ basis.T
     return {
         "nodes": gp.X / gp.theta[-dimensions:],
         "lengths": gp.theta[-dimensions:].copy(),
         "weights": gp.theta[1] ** 2 * evidence.solved @ basis.T,
-        "slopes": trend.slopes @ evidence.coefficients @ basis.T,
+        "slopes": trend.slopes @ coefficients,
         "loadings": basis * emulator.scale,
-        "level": emulator.centre + trend.intercepts @ evidence.coefficients * emulator.scale,
+        "level": emulator.centre + trend.intercepts @ coefficients @ basis * emulator.scale,
         "probes": probes,
         "doubt": (variances / typical).mean(axis=1),
         "variance": typical,
