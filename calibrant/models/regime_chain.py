@@ -21,8 +21,10 @@ from calibrant.inference.laws.hidden_markov.estimation import (
     typical_spread,
 )
 from calibrant.inference.model import Model
+from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
+from calibrant.inference.samplers.sweeps import Sweep
 from calibrant.inference.supports import Simplex
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class RegimeModel(Model):
     states: int = 2
     initial: Literal["stationary", "uniform", "estimated"] = field(default="stationary", kw_only=True)
 
+    sampler: ClassVar = "sweeps"
     data_axes: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
@@ -61,6 +64,9 @@ class RegimeModel(Model):
 
     def least_sd(self, data: Data) -> Any:
         return 0.0
+
+    def sweep(self, objective: Objective) -> Sweep | None:
+        return None
 
     def parameters(self, data: Data) -> Sequence[Parameter]:
         size, regimes = self.states, range(self.states)

@@ -11,11 +11,14 @@ from calibrant.inference.data import Data
 from calibrant.inference.laws.hidden_markov import GaussianHMM, HiddenMarkov, StudentHMM
 from calibrant.inference.laws.hidden_markov.estimation import typical_spread
 from calibrant.inference.laws.hidden_markov.gaussian import NU_RANGE
+from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Parameter, Values
 from calibrant.inference.priors import Prior
+from calibrant.inference.samplers.sweeps import Sweep
 from calibrant.inference.supports import Interval, Ordered, Real
 from calibrant.models.regime_chain import FlooredRegimeModel
 from calibrant.models.regime_supports import Floored
+from calibrant.models.regime_sweeps import gibbs_sweep
 
 
 @dataclass(frozen=True)
@@ -76,3 +79,7 @@ class RegimeSwitching(FlooredRegimeModel):
 
     def start_from(self, law: Any) -> Values:
         return {name: getattr(law, name) for name in law.shapes}
+
+    def sweep(self, objective: Objective) -> Sweep | None:
+        usual = type(self) is RegimeSwitching and self.states > 1 and not (self.priors or self.fixed)
+        return gibbs_sweep(objective, self.initial, self.floor) if usual else None

@@ -1,0 +1,64 @@
+"""A series above the probabilities of its regimes."""
+
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from calibrant.plots.series import time_axis
+from calibrant.plots.style import ALERT, DATA, POSTERIOR, panels, styled
+
+_MOST_PANELS = 6
+
+
+@styled
+def plot_regimes(observed: pd.Series | pd.DataFrame, states: pd.DataFrame) -> Figure:
+    """A panel for each regime of a table of filtered states; of two regimes, only the second."""
+    names = [name for name in states if name.startswith("regime_") and f"{name}_lower" in states]
+    names = names[1:] if len(names) == 2 else names[-_MOST_PANELS:]
+    figure, axes = panels(1 + len(names), height=1.9, sharex=True)
+    _draw_series(axes[0], observed)
+    for axis, name in zip(axes[1:], names, strict=True):
+        _draw_probability(axis, states, name, f"Filtered probability of {name.replace('_', ' ')}")
+    return figure
+
+
+@styled
+def plot_signal(
+    observed: pd.Series, signal: pd.DataFrame, path: pd.Series, thresholds: tuple[float, float], title: str
+) -> Figure:
+    """The returns shaded while `signal["risk_off"]`, the probability behind that, and the Viterbi `path`."""
+    figure, axes = panels(3, height=2.0, sharex=True, height_ratios=[3, 3, 1.4])
+    dates = time_axis(signal.index)
+    _draw_series(axes[0], observed)
+    axes[0].set_title(f"{observed.name}: returns, shaded while the signal is risk-off")
+    whole_height = axes[0].get_xaxis_transform()
+    shade = signal["risk_off"].astype(float)
+    axes[0].fill_between(
+        dates, 0, shade, step="post", transform=whole_height, color=ALERT, alpha=0.15, linewidth=0
+    )
+    _draw_probability(axes[1], signal, "probability", title)
+    for name, threshold, side in zip(("enter", "exit"), thresholds, ("bottom", "top"), strict=True):
+        axes[1].axhline(threshold, color=ALERT, linewidth=0.7, linestyle="--")
+        axes[1].text(1.005, threshold, name, color=ALERT, va=side, transform=axes[1].get_yaxis_transform())
+    axes[2].step(dates, path, where="post", color=DATA, linewidth=0.8)
+    axes[2].yaxis.get_major_locator().set_params(integer=True)
+    axes[2].set_title("Hindsight, not a signal: the likeliest path of regimes given all the data (Viterbi)")
+    return figure
+
+
+def _draw_series(axis: Any, observed: pd.Series | pd.DataFrame) -> None:
+    single = isinstance(observed, pd.Series)
+    axis.plot(time_axis(observed.index), observed.to_numpy(), color=DATA if single else None, linewidth=0.5)
+    axis.set_title(str(observed.name) if single else ", ".join(map(str, observed.columns[:8])))
+    axis.margins(x=0.01)
+
+
+def _draw_probability(axis: Any, table: pd.DataFrame, name: str, title: str) -> None:
+    dates = time_axis(table.index)
+    axis.fill_between(
+        dates, table[f"{name}_lower"], table[f"{name}_upper"], color=POSTERIOR, alpha=0.3, linewidth=0
+    )
+    axis.plot(dates, table[name], color=POSTERIOR, linewidth=0.6)
+    axis.set(title=title, ylim=(-0.03, 1.03))
+    axis.margins(x=0.01)
