@@ -2,7 +2,11 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
+
+PEERS = Path(__file__).with_name(".peers")
+"""Where peers that need an environment of their own are installed."""
 
 
 class Row(NamedTuple):

@@ -44,6 +44,9 @@ from .pricing.heston_model import Heston as Heston
 from .pricing.ledger import PricerError as PricerError
 from .pricing.portfolio import Portfolio as Portfolio
 from .pricing.price import Price as Price
+from .pricing.smile import check_arbitrage as check_arbitrage
+from .pricing.smile import implied_density as implied_density
+from .pricing.smile import smile_prices as smile_prices
 from .pricing.surrogate import Surrogate as Surrogate
 from .risk.backtest import backtest as backtest
 from .risk.compare import compare as compare

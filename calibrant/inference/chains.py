@@ -28,6 +28,8 @@ class Chains(NamedTuple):
     def mixed(self, objective: Objective) -> bool:
         """Whether more effort per draw has nothing to fix. Too few draws is the caller's choice."""
         layout, shape = objective.layout, self.free.shape[:2]
+        if shape[1] < 100:
+            return True
         values = layout.flatten(layout.constrain(self.free), shape)[..., layout.is_free]
         table = diagnose(values, list(map(str, range(values.shape[-1])))).table
         assert table is not None

@@ -46,12 +46,15 @@ def symbolic_fields(law: Law) -> dict[str, Tensor]:
     }
 
 
+def as_field(value: Any) -> Any:
+    """A float for a scalar and a contiguous array for the rest, as kernels want."""
+    return np.ascontiguousarray(value) if getattr(value, "ndim", 0) else float(value)
+
+
 def with_arrays(
     cls: type[Law], settings: dict[str, Any], names: Sequence[str], arrays: Sequence[Array]
 ) -> Any:
-    """A law at given numbers: floats for scalars and contiguous arrays for the rest, as kernels want."""
-    values = (np.ascontiguousarray(array) if np.ndim(array) else float(array) for array in arrays)
-    return cls(**settings, **dict(zip(names, values, strict=True)))
+    return cls(**settings, **dict(zip(names, map(as_field, arrays), strict=True)))
 
 
 def law_settings(law: Law) -> dict[str, Any]:
@@ -71,7 +74,13 @@ class LawGraph:
         law = model.law(dict(self._values), dict(self._covariates))
         self._class, self._settings, self._fields = type(law), law_settings(law), symbolic_fields(law)
         self._inputs = [*self._values.values(), *self._covariates.values()]
-        self._arrays = compile_graph(self._inputs, list(self._fields.values()))
+        # A field that is simply a parameter needs no function, and many laws have no others.
+        self._direct = {
+            name: field.name for name, field in self._fields.items() if field in self._values.values()
+        }
+        self._computed = [name for name in self._fields if name not in self._direct]
+        outputs = [self._fields[name] for name in self._computed]
+        self._arrays = compile_graph(self._inputs, outputs) if outputs else None
 
     @staticmethod
     def of(model: Model, layout: Layout, data: Data) -> "LawGraph":
@@ -84,9 +93,12 @@ class LawGraph:
         return _once(key, lambda: LawGraph(model, layout, data))
 
     def law(self, values: Values, data: Data) -> Any:
-        return with_arrays(
-            self._class, self._settings, list(self._fields), self._arrays(*self._arguments(values, data))
-        )
+        fields = {name: as_field(values[parameter]) for name, parameter in self._direct.items()}
+        if self._arrays:
+            fields.update(
+                zip(self._computed, map(as_field, self._arrays(*self._arguments(values, data))), strict=True)
+            )
+        return self._class(**self._settings, **fields)
 
     def pullback(self, layout: Layout) -> Callable[[Array, Values, Data, Gradient], Array]:
         """The function that turns a law's gradient into one for `layout`'s free coordinates."""

@@ -40,6 +40,8 @@ class Model(ABC):
     """A loss is minus the sum of future returns, or the fall from the last level."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """The settings behind each name that `--model` takes."""
+    meanings: ClassVar[Mapping[str, str]] = {}
+    """A few plain words per parameter, for reports."""
     fewest_observations: ClassVar[int] = 20
     engine: ClassVar[str] = "exact"
     """The default of `cb.mle`."""

@@ -23,10 +23,10 @@ def treat_zeros(data: Data) -> Data:
     stand_in = np.where(place_in_run <= 2, smallest_move / 4 * (-1.0) ** count, np.nan)
     y = np.where(zero, stand_in, data.y)
     stale = int(np.isnan(y[zero]).sum())
-    note = (
-        f"Returns of exactly zero: {count[-1]:,}. Of these, {count[-1] - stale:,} are read as moves too small to be "
-        f"quoted, and {stale:,} (the third or later in a row) as a stale price, so as missing."
-    )
+    rounded = int(count[-1]) - stale
+    readings = [f"{rounded:,} as a move too small to be quoted"] * bool(rounded)
+    readings += [f"{stale:,} as a stale price, so as missing"] * bool(stale)
+    note = f"Returns of exactly zero: {count[-1]:,}; the model reads {', and '.join(readings)}."
     return replace(data, y=y, untreated=data.y, notes=(*data.notes, note))
 
 

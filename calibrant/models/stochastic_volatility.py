@@ -42,6 +42,17 @@ class StochasticVolatility(Model):
         "svtl": {"tails": "student", "leverage": True},
         "svlj": {"leverage": True, "jumps": True},
     }
+    meanings: ClassVar[Mapping[str, str]] = {
+        "mean": "drift",
+        "mu": "usual log-variance",
+        "phi": "persistence",
+        "sigma": "volatility of volatility",
+        "rho": "leverage",
+        "nu": "degrees of freedom",
+        "jump_prob": "chance of a jump",
+        "jump_mean": "mean jump",
+        "jump_scale": "sd of a jump",
+    }
     fewest_observations: ClassVar[int] = 30
 
     def __post_init__(self) -> None:

@@ -71,14 +71,16 @@ def write_report(
     }
     if not free_draws.empty:
         pictures |= {"parameters": comparison.plot(), "chains": plot_chains(free_draws, posterior.shape[0])}
-    return write_page(folder, "report", figures, pictures=pictures, percent=returns), figures
+    return write_page(
+        folder, "report", figures, pictures=pictures, percent=returns, meanings=posterior.model.meanings
+    ), figures
 
 
 def _finding(comparison: Comparison, risk: pd.DataFrame) -> list[str]:
     returns = comparison.point.model.observes == "returns"
 
     def amount(value: float) -> str:
-        return f"{100 * value:.3g}%" if returns else f"{value:.4g}"
+        return f"{100 * value:#.3g}%" if returns else f"{value:.4g}"
 
     change = (risk["difference"] / risk["plug_in"].abs()).where(risk["distinguishable"], 0.0)
     largest = change.abs().idxmax()

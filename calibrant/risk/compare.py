@@ -77,7 +77,7 @@ class Comparison:
         apart = self.table[self.table["disagreement"] != ""]
         found = [
             f"{name}: the posterior mean is {abs(row.gap_in_sds):.1f} sd {'above' if row.gap_in_sds > 0 else 'below'} the MLE, "
-            f"and its interval {row.width_ratio:.2g} times as wide; {_REASONS[row.disagreement]}."
+            f"and its interval {row.width_ratio:.2f} times as wide; {_REASONS[row.disagreement]}."
             for name, row in apart.head(12).iterrows()
         ]
         more = [f"{len(apart) - 12} more disagree; see the table."] if len(apart) > 12 else []

@@ -44,10 +44,9 @@ def _pooled_mixtures(
         alive = int(np.count_nonzero(shares > 0))
         if alive:
             own = law.predictive(y[: start + alive - 1], start, state)
-            parts = (own.weights, own.loc, own.scale, 0.0 if own.nu is None else 1 / own.nu)
-            merge.add_mixture(
-                tables[:alive], shares, *(np.broadcast_to(part, own.weights.shape) for part in parts), unit
-            )
+            parts = np.empty((3, *own.weights.shape))
+            parts[0], parts[1], parts[2] = own.loc, own.scale, 0.0 if own.nu is None else 1 / own.nu
+            merge.add_mixture(tables[:alive], shares, np.ascontiguousarray(own.weights), *parts, unit)
     for table in tables:
         slots = table[table[:, merge.WEIGHT] > 0].T[:, None]
         weight = slots[merge.WEIGHT]

@@ -19,6 +19,7 @@ from calibrant.inference.mixture import Mixture
 _DEPTHS = (32.0, 72.0, 200.0, 650.0)
 """The filter keeps weights down to exp(-depth). Ordinary markets need the first, a broken peg the later."""
 _WIDEST_SPACING = 0.4
+_ONE_BRANCH = np.ones((1, 3))
 _MOST_NODES = 2**20
 _MOST_HISTORY = 2**29
 
@@ -94,7 +95,7 @@ class LatentVolatility(SeriesLaw):
     def predictive(self, y: Array, start: int = 0, state: Array | None = None) -> Mixture:
         """Every row has the same number of components, over its own window of nodes."""
         runs = self._require_finished(list(self._passes(y, start, state, keep=True)))
-        windows = [run.windows[run.rows.start : run.rows.stop + (run is runs[-1])] for run in runs]
+        windows = _predicted_windows(runs)
         nodes = np.arange(max(part[:, 1].max(initial=0) for part in windows))
         weights = np.concatenate(
             [
@@ -131,13 +132,18 @@ class LatentVolatility(SeriesLaw):
         runs = self._require_finished(list(self._passes(y, 0, None, keep=True)))
         if kind == "smoothed":
             runs = [runs[-1]._replace(dates=range(len(y)))]
-        moments, jumps = np.empty((6, len(y))), np.full(len(y), self.jump_prob)
-        for run in runs:
-            if kind != "predicted":
-                jumps[run.rows] = self._backward(y[: run.dates.stop], run, smooth=kind == "smoothed")[0][
-                    run.rows
-                ]
-            moments[:, run.rows] = grid_backward.moments(self._lattice, run.history, run.windows[run.rows])
+        jumps = np.full(len(y), self.jump_prob)
+        if kind == "predicted":
+            windows = _predicted_windows(runs)
+        else:
+            windows = [run.windows[run.rows] for run in runs]
+            for run in runs:
+                jumps[run.rows] = self._backward(y[: run.dates.stop], run, kind == "smoothed")[0][run.rows]
+        parts = [
+            grid_backward.moments(self._lattice, run.history, part)
+            for run, part in zip(runs, windows, strict=True)
+        ]
+        moments = np.hstack(parts)[:, : len(y)]
         return {"moments": moments} | ({"jump_prob": jumps} if self.jump_scale else {})
 
     @classmethod
@@ -199,7 +205,7 @@ class LatentVolatility(SeriesLaw):
     def _shocks(self) -> Array:
         """Rows of (share, scale, d scale / d nu). Given y, a Student shock's Gaussian part has a chi scale."""
         if math.isinf(self.nu):
-            return np.ones((1, 3))
+            return _ONE_BRANCH
         shapes = (self.nu + 1 + np.array([[0.0], [1e-4], [-1e-4]])) / 2
         if self.rho:
             chances, shares = _normal_quadrature(min(4 + math.ceil(2 * self._lattice.lever**2), 24))
@@ -245,7 +251,7 @@ class LatentVolatility(SeriesLaw):
                 )
                 capacity, room = 2 * capacity, 3 * room
             finished = status == grid.FINISHED
-            if finished or begin + done > settled:
+            if begin + done >= settled:
                 yield _Pass(
                     begin,
                     range(settled, begin + done),
@@ -280,6 +286,11 @@ class LatentVolatility(SeriesLaw):
     def _draw_nodes(state: Array, count: int, rng: np.random.Generator) -> Array:
         cumulative = np.cumsum(state[grid.HEADER :])
         return state[grid.FIRST_NODE] + np.searchsorted(cumulative, rng.random(count) * cumulative[-1])
+
+
+def _predicted_windows(runs: list[_Pass]) -> list[Array]:
+    """A run also owns the forecast of the date that stopped it, since it made that before seeing the date."""
+    return [run.windows[run.rows.start + (run is not runs[0]) : run.rows.stop + 1] for run in runs]
 
 
 @cache
