@@ -38,7 +38,7 @@ def wide_file(prices, tmp_path_factory):
 def recipe():
     """Quick, and with too few draws to pass the checks."""
     return Recipe(
-        cb.StochasticVolatility(), draws=20, chains=2, measures=(Measure("VaR", 0.99),), pages=False
+        cb.StochasticVolatility(), draws=100, chains=2, measures=(Measure("VaR", 0.99),), pages=False
     )
 
 
@@ -87,7 +87,17 @@ def cluster(tmp_path_factory, wait_until):
     with dask_process(folder, "scheduler", "--port", "0", "--scheduler-file", str(card)) as scheduler:
         wait_until(lambda: card.exists() and card.read_text().rstrip().endswith("}"))
         address = json.loads(card.read_text())["address"]
-        worker = ("worker", address, "--no-nanny", "--nthreads", "1", "--memory-limit", "0")
+        worker = (
+            "worker",
+            address,
+            "--no-nanny",
+            "--death-timeout",
+            "60",
+            "--nthreads",
+            "1",
+            "--memory-limit",
+            "0",
+        )
         with dask_process(folder, *worker) as one, dask_process(folder, *worker) as other:
             with Client(address, set_as_default=False) as client:
                 client.wait_for_workers(2, timeout=600)

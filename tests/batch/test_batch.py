@@ -135,7 +135,7 @@ def test_a_folder_of_files(prices, tmp_path):
 
 def test_the_command_with_a_portfolio(wide_file, tmp_path):
     arguments = ["batch", str(wide_file), "--out", str(tmp_path), "--column", "A", "--weights", "a=100%"]
-    arguments += ["--model", "sv", "--draws", "20", "--chains", "2", "--workers", "1", "--json"]
+    arguments += ["--model", "sv", "--draws", "100", "--chains", "2", "--workers", "1", "--json"]
     result = CliRunner().invoke(app, arguments)
     assert result.exit_code == 3
     assert "FAILED: A: " in result.stderr

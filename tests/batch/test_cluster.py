@@ -22,15 +22,18 @@ def listening_hosts(processes):
     return {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN}
 
 
+def test_local_workers_listen_on_loopback_only():
+    roots = {}
+    for position, root in map_jobs(math.sqrt, [1, 4, 9], workers=2):
+        roots[position] = root
+        assert listening_hosts([psutil.Process(), *psutil.Process().children()]) == {"127.0.0.1"}
+    assert roots == {0: 1, 1: 2, 2: 3}
+
+
+@pytest.mark.slow
 def test_local_workers_change_nothing(wide_file, recipe, reference, tmp_path):
-    hosts = set()
-
-    def look(row):
-        hosts.update(listening_hosts([psutil.Process(), *psutil.Process().children()]))
-
-    run_batch(Book(wide_file), recipe, tmp_path, workers=2, on_row=look)
+    run_batch(Book(wide_file), recipe, tmp_path, workers=2)
     assert (tmp_path / "batch.csv").read_text() == (reference / "batch.csv").read_text()
-    assert hosts == {"127.0.0.1"}
 
 
 def test_jobs_are_drawn_as_workers_come_free(cluster):
@@ -44,19 +47,19 @@ def test_jobs_are_drawn_as_workers_come_free(cluster):
     assert listening_hosts([cluster.scheduler, *cluster.workers]) == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_a_killed_client_loses_no_finished_result(cluster, wide_file, tmp_path, wait_until):
     command = [sys.executable, "-m", "calibrant", "batch", wide_file, "--out", tmp_path, "--json"]
     command += [
-        "--model",
-        "sv",
-        "--draws",
-        "10",
-        "--chains",
-        "1",
+        "--model=sv",
+        "--draws=100",
+        "--chains=2",
         "--no-pages",
-        "--scheduler",
-        cluster.address,
+        "--column=A",
+        "--column=B",
+        "--column=C",
     ]
+    command += ["--scheduler", cluster.address]
     with subprocess.Popen(command) as client:
         try:
             wait_until(lambda: any(tmp_path.glob("assets/*/report.json")) or client.poll() is not None)
@@ -85,6 +88,12 @@ def test_a_job_that_kills_its_workers_fails_alone():
     outcomes = dict(map_jobs(lambda number: number or os._exit(1), [1, 0, 2, 3], workers=2))
     assert "died" in outcomes.pop(1).reason
     assert outcomes == {0: 1, 2: 2, 3: 3}
+
+
+def test_a_lost_scheduler(cluster):
+    with pytest.raises(ConnectionError, match="was lost"):
+        for _ in map_jobs(math.sqrt, range(1000), scheduler=cluster.address):
+            cluster.scheduler.kill()
 
 
 def test_an_address_without_a_scheduler(monkeypatch):

@@ -25,6 +25,8 @@ def command(
     model: options.ModelName = modelling.DEFAULT_MODEL,
     out: options.Out = Path("batch"),
     pages: Annotated[bool, typer.Option(help="Draw each asset's report.html as well as its JSON.")] = True,
+    level: modelling.Levels = None,
+    horizon: modelling.Horizons = None,
     prior: modelling.Priors = None,
     fix: modelling.Fixed = None,
     draws: options.Draws = 1000,
@@ -42,7 +44,8 @@ def command(
     from calibrant.report.batch.job import Recipe
     from calibrant.report.batch.run import run_batch
 
-    recipe = Recipe(modelling.build_model(model, prior, fix), draws, chains, seed, pages=pages)
+    measures = modelling.build_measures(level, horizon)
+    recipe = Recipe(modelling.build_model(model, prior, fix), draws, chains, seed, measures, pages)
     shares = None if weights is None else read_weights(weights, how["decimal"])
     book = Book(source, column or (), [out / "batch.csv", *([Path(weights)] if weights else [])], **how)
     output.require_folder(out)
