@@ -86,9 +86,10 @@ def run() -> Iterator[Row]:
         )
         if year == "2025":
             posterior = cb.sample(model, seen, cores=1, seed=1)
+            least_ess = posterior.summary()["ess_bulk"].min()
             yield Row(
                 f"{size}: MCMC, 4 chains of 1,000",
                 timed(lambda quotes=quotes: cb.sample(model, quotes, cores=1, seed=1).predict(quotes))[0],
                 target=60.0,
-                accuracy=f"{score(posterior, seen, held)}; least ESS {posterior.summary()['ess_bulk'].min():,.0f}",
+                accuracy=f"{score(posterior, seen, held)}; least ESS {least_ess:,.0f}",
             )

@@ -1,7 +1,7 @@
 """Black's formula on a forward, and its inverse. Every argument broadcasts.
 
 Both go through the logarithm of the out-of-the-money value, so they keep their relative accuracy
-however far the strike is from the forward. Below, k = log(strike / forward) and s = volatility sqrt(maturity).
+however far out the strike is. Below, k = log(strike / forward) and s = volatility sqrt(maturity).
 """
 
 from typing import Any

@@ -38,7 +38,7 @@ _STAMP = re.compile(r"(?:Date:)?\s*(.*\d{4})\s*(?:at|@)\s*(\d+:\d+\s*(?:[AP]M)?)
 
 
 def raw_quotes(table: Table, dayfirst: bool | None) -> pd.DataFrame:
-    """source, line, root, as_of, expiry, maturity, strike, call, bid, ask, bid_iv, ask_iv, and market data."""
+    """source, line, root, as_of, expiry, maturity, strike, call, bid, ask, bid_iv, ask_iv, market data."""
     shared = _strikes_and_market(table)
     contracts = _contracts(table, table.find("contract symbol", "calls", "option symbol", "symbol"))
     shared["root"] = contracts["root"].fillna("")
@@ -53,7 +53,8 @@ def raw_quotes(table: Table, dayfirst: bool | None) -> pd.DataFrame:
 
 def call_flags(types: pd.Series) -> pd.Series:
     """1 for each way to write a call, 0 for a put, and NaN for anything else."""
-    return types.astype(str).str.strip().str.lower().str.removesuffix(".0").map(_IS_CALL).astype(float)
+    words = types.astype(str).str.normalize("NFKC").str.lower().str.strip(". \t")
+    return words.str.removesuffix(".0").map(_IS_CALL).astype(float)
 
 
 def _strikes_and_market(table: Table) -> pd.DataFrame:
@@ -62,9 +63,8 @@ def _strikes_and_market(table: Table) -> pd.DataFrame:
     if strike is None and (strike := _numbers(table, "moneyness")) is not None:
         market["forward"] = 1.0
     if strike is None:
-        raise InputError(
-            f"{table.source} is not an option chain: it has no strike column among {', '.join(table.names)}."
-        )
+        found = ", ".join(filter(None, table.names)) or "no header"
+        raise InputError(f"{table.source} is not an option chain: it has no strike column (found: {found}).")
     if market["spot"] is None and table.find("calls"):
         market["spot"] = _cboe_spot(table)
     return pd.DataFrame({"strike": strike} | market, dtype=float)
@@ -72,7 +72,7 @@ def _strikes_and_market(table: Table) -> pd.DataFrame:
 
 def _family(root: pd.Series) -> pd.Series:
     """Weekly, quarterly and adjusted roots, such as SPXW, begin as their underlying's does."""
-    return root.str.upper().str.strip("^_$0123456789").str[:3]
+    return root.str.upper().str.extract("([A-Z]{1,3})", expand=False)
 
 
 def _contracts(table: Table, positions: list[int]) -> pd.DataFrame:

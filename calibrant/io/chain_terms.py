@@ -29,7 +29,7 @@ def with_maturities(quotes: pd.DataFrame, as_of: Any, maturity: float | None) ->
     if quotes["maturity"].isna().all():
         if maturity is None:
             raise InputError(
-                "The file has no expiry or maturity column; add one, or give the maturity in years (--maturity)."
+                "The file names no expiry; add a maturity column, or give it in years (--maturity)."
             )
         quotes["maturity"] = _checked("maturity", maturity)
     check_years(quotes["maturity"].max())
@@ -39,7 +39,8 @@ def with_maturities(quotes: pd.DataFrame, as_of: Any, maturity: float | None) ->
 def check_years(longest: float) -> None:
     if longest > LONGEST_MATURITY:
         raise InputError(
-            f"Maturity is in years, up to {LONGEST_MATURITY:g}, and {longest:g} looks like days: divide it by 365."
+            f"Maturity is in years, up to {LONGEST_MATURITY:g}, and {longest:g} looks like days: "
+            "divide it by 365."
         )
 
 
@@ -81,7 +82,7 @@ def with_forwards(quotes: pd.DataFrame, forward: Any, given: Mapping[str, float 
     forwards = terms["forward"].fillna(implied).fillna(carried)
     if forwards.isna().all():
         raise InputError(
-            "No strike has both a call and a put price, so parity gives no forward; "
+            "No strike has both a usable call and a usable put, so parity gives no forward; "
             "give the forward (--forward), or the spot and the rate (--spot, --rate)."
         )
     quotes["forward"] = quotes["forward"].fillna(quotes["maturity"].map(forwards))

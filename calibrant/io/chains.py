@@ -18,6 +18,7 @@ from calibrant.io.table import read_table
 HIGHEST_TYPICAL_VOLATILITY = 5.0
 """Volatilities whose median is above this are in percent."""
 
+_UNUSUAL_YEARS = 6.0
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xls", ".parquet"}
 _COLUMNS = ["maturity", "strike", "forward", "bid_iv", "ask_iv", "discount", "call", "bid", "ask", "expiry"]
 
@@ -59,6 +60,8 @@ def read_option_chain(
     quotes["reason"] = ""
     notes = _read_percentages(quotes)
     quotes = with_maturities(quotes, as_of, maturity)
+    if (longest := quotes["maturity"].max()) > _UNUSUAL_YEARS:
+        notes.append(f"Maturities run to {longest:g} years. If they are days, name their column days.")
     _drop_unsound(quotes)
     _require_some(quotes)
     given = {"rate": rate, "spot": spot, "dividend_yield": dividend_yield}
@@ -91,7 +94,8 @@ def _files(sources: list[PathLike]) -> list[Path]:
 
 def _read_percentages(quotes: pd.DataFrame) -> list[str]:
     percent = quotes.groupby("source")["ask_iv"].transform("median") > HIGHEST_TYPICAL_VOLATILITY
-    quotes.loc[percent, ["bid_iv", "ask_iv"]] /= 100
+    for side in ("bid_iv", "ask_iv"):
+        quotes[side] = quotes[side].mask(percent, quotes[side] / 100)
     return [
         f"The volatilities of {name} were read as percentages." for name in quotes["source"][percent].unique()
     ]
@@ -135,7 +139,8 @@ def _keep_out_of_the_money(quotes: pd.DataFrame) -> list[str]:
     priced = (quotes["reason"] == "") & quotes["bid"].notna()
     terms = [column[priced].to_numpy() for column in (forward, strike, quotes["maturity"], call, discount)]
     for side in ("bid", "ask"):
-        quotes.loc[priced, f"{side}_iv"] = implied_volatility(quotes.loc[priced, side], *terms)
+        implied = pd.Series(implied_volatility(quotes.loc[priced, side], *terms), quotes.index[priced])
+        quotes[f"{side}_iv"] = quotes[f"{side}_iv"].fillna(implied)
     _drop(quotes, ~np.isfinite(quotes["bid_iv"] + quotes["ask_iv"]), "above the most that the option can pay")
     if (in_the_money & (quotes["reason"] == "")).any():
         return ["Expiries with only calls or only puts keep their in-the-money quotes."]

@@ -95,7 +95,7 @@ class VolatilitySmile(Model):
         shares = queries.surface_of(fit).draws_with_arbitrage(100, seed=0)
         return [
             f"The fitted surface is held free of arbitrage. Of 100 unconstrained posterior draws, "
-            f"{shares['among_quotes']:.0%} have some among the quoted strikes and {shares['anywhere']:.0%} anywhere."
+            f"{shares['among_quotes']:.0%} have some among the quotes and {shares['anywhere']:.0%} anywhere."
         ]
 
     def plot(self, fit: Fit) -> "Figure":

@@ -14,7 +14,7 @@ MOST_PANELS = 48
 
 @styled
 def plot_smiles(quotes: pd.DataFrame, curves: pd.DataFrame) -> Figure:
-    """Each expiry's bids and asks, and its `curves`: mean, lower, upper and extrapolated along the strikes."""
+    """Each expiry's bids and asks, and its `curves`: mean, lower, upper and extrapolated by strike."""
     figure, panel_of = _by_expiry(quotes["maturity"], 2.2)
     for maturity, axes in panel_of.items():
         seen, curve = quotes[quotes["maturity"] == maturity], curves[curves["maturity"] == maturity]

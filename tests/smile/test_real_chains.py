@@ -14,7 +14,7 @@ def read(shared):
     return lambda name: cb.read_option_chain(shared / "data" / "options" / name)
 
 
-@pytest.mark.parametrize(("name", "expiries"), [(CHAINS["2025"], 13), (CHAINS["2019"], 40)])
+@pytest.mark.parametrize(("name", "expiries"), [(CHAINS["2025"], 13), (CHAINS["2019"], 41)])
 def test_held_out_spx_strikes(read, name, expiries):
     quotes = read(name)
     seen, held = split(quotes)

@@ -1,4 +1,4 @@
-"""The conditions for no static arbitrage, on a grid that covers every strike and the time between expiries."""
+"""The conditions for no static arbitrage, on a grid over every strike and the time between expiries."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from calibrant.models.smile.shape import Basis, log_ssvi_derivatives
 STEEPEST_WING = 2.0
 
 _POINTS_PER_KNOT = 4
-_TAIL_STEPS = 0.2 * 1.2 ** np.arange(19)
+_TAIL_STEPS = 0.2 * 1.2 ** np.arange(21)
 """Steps in u beyond the knots, out to where total variance is linear in k to rounding."""
 _BLENDS = 3
 """Steps, even in log theta, from each smile to halfway towards a neighbouring expiry."""
@@ -20,16 +20,17 @@ _CALENDAR_WEIGHT = 25.0
 
 
 def butterfly(k: Array, w: Array, slope: Array, bend: Array) -> Array:
-    """The density of the smile over that of a flat one at the same volatility; negative means arbitrage."""
+    """The smile's density over that of a flat one at the same volatility; negative means arbitrage."""
     return (1 - k * slope / (2 * w)) ** 2 - slope**2 / 4 * (1 / w + 1 / 4) + bend / 2
 
 
 class Slack(NamedTuple):
-    """By how much each condition holds. `smiles` is (w, w', w'') for each of own, earlier and later expiry."""
+    """By how much each condition holds."""
 
     values: Array
     """Shape (conditions, expiries, points): the blends' butterflies, two calendar gaps, and the wing slope."""
     smiles: Array
+    """Shape (3, 3, expiries, points): for the own, earlier and later expiry, w and its two derivatives."""
 
 
 class Conditions:

@@ -66,7 +66,7 @@ def volatilities(surface: Surface, query: Query, noise: bool, arbitrage_free: bo
 
 
 def strike_grid(surface: Surface, maturity: float, points: int, reach: float) -> Array:
-    """Log-moneyness over the strikes quoted near `maturity` and `reach` further in u, densest at the money."""
+    """Log-moneyness, even in u, over the strikes quoted near `maturity` and `reach` beyond them."""
     years = np.array([maturity])
     theta = surface.total_variance(np.zeros(1), years)
     lowest, highest = (surface.basis.position(end, theta)[0] for end in surface.quoted_ends(years))

@@ -22,7 +22,7 @@ COLUMNS = ["maturity", "strike", "forward", "discount", "bid_iv", "ask_iv"]
 _NOMINAL_HALF_SPREAD = 0.01
 """Relative to the volatility; it stands in where a table gives no spreads."""
 _SAME_EXPIRY = 1e-6
-_FARTHEST_POSITION = 21.0
+_FARTHEST_POSITION = 25.0
 
 
 def as_table(raw: Any, what: str) -> pd.DataFrame:
@@ -81,7 +81,7 @@ def as_quotes(raw: Any) -> Data:
     u = position(k, theta[expiry], centre)
     if np.abs(u).max() > _FARTHEST_POSITION:
         raise InputError(
-            "Some strikes lie thousands of standard deviations from their forward; check the units of both."
+            "Some strikes lie over a thousand standard deviations from their forward; check the units of both."
         )
     basis = Basis.around(u, centre)
     price_spread = half_spread * mid * black_vega(1.0, np.exp(k), columns["maturity"], mid) + 1e-300
@@ -138,8 +138,8 @@ def _refuse_conflicts(exact: pd.DataFrame) -> None:
     if clash.any():
         row = exact[clash].iloc[0]
         raise InputError(
-            f"Strike {row.strike:g} at maturity {row.maturity:.4g} has two different volatilities with no spread; "
-            "keep one, or give each a bid and an ask."
+            f"Strike {row.strike:g} at maturity {row.maturity:.4g} has two different volatilities "
+            "with no spread; keep one, or give each a bid and an ask."
         )
 
 
@@ -172,7 +172,7 @@ def _strays(k: Array, mid: Array, half_spread: Array, maturity: float) -> Array:
 
 
 def _money_variances(slices: list[tuple[Array, Array]], maturities: Array) -> Array:
-    """theta, read off the quotes and made to rise. An expiry with none near the money borrows its neighbours'."""
+    """theta, read off the quotes and made to rise. An expiry with none near the money borrows it."""
     volatility = np.array([np.interp(0.0, k, mid) for k, mid in slices])
     distance = np.array([max(k[0], -k[-1], 0.0) for k, _ in slices]) / (volatility * np.sqrt(maturities))
     near = distance <= max(0.25, distance.min())

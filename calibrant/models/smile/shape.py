@@ -1,6 +1,6 @@
 """The two parts of a smile's total variance w = volatility^2 maturity, at k = log(strike / forward):
 
-    w(k) = ssvi(k) exp(2 f(u)),      u = 3 asinh((k / sqrt(theta) - centre) / 3)
+    w(k) = ssvi(k) exp(2 f(u)),      u = 4 asinh((k / sqrt(theta) - centre) / 4)
 
 theta is the expiry's total variance at the money, and f is a cubic spline that is flat beyond its
 knots. So u counts standard deviations near the smile's trough, where the shape changes fastest, and
@@ -16,7 +16,7 @@ from calibrant.inference.supports import namespace
 LAWFUL_ETA = 1.4
 """Below sqrt(2), SSVI has no arbitrage for any rho and any rising theta (Gatheral and Jacquier, 2014)."""
 
-_BEND = 3.0
+_BEND = 4.0
 _KNOT_STEP = 0.2
 _KNOTS_BEYOND = np.cumsum([0.2, 0.3, 0.4, 0.5, 0.6, 0.8])
 

@@ -24,11 +24,13 @@ _GIVE = 5e-4
 """Extra noise in the metric of the repair alone, so that exact quotes with arbitrage can give way."""
 _TERM_DOUBT = 0.1
 """The prior sd of log volatility at the money, over a factor e in maturity."""
+_PRIOR_SPAN = 0.02
+"""Between expiries, that prior weighs as much as one gap of this size in log maturity."""
 _NEAR_IN_POSITION, _NEAR_IN_LOG_MATURITY = 0.1, 0.1
 
 
 class Bracket(NamedTuple):
-    """The expiries on either side of each maturity, and the later one's weight. Both are the nearest outside."""
+    """The expiries on either side of each maturity, or the nearest twice, and the later one's weight."""
 
     earlier: Array
     later: Array
@@ -81,7 +83,9 @@ class Surface:
         sd = (1 - weight) * self._sds(k, earlier, noise) + weight * self._sds(k, later, noise)
         since, until = (np.abs(np.log(maturity / self.maturities[side])) for side in (earlier, later))
         unquoted = np.where(earlier == later, since, since * until / np.maximum(since + until, 1e-300))
-        return np.sqrt(sd**2 + self._drift * unquoted)
+        forgotten = -np.expm1(-2 * unquoted / self._centre.get("maturity_scale", np.inf))
+        drift = np.where(earlier == later, *self._level_drifts)
+        return np.sqrt(sd**2 + drift * unquoted + self._centre["amplitude"] ** 2 * forgotten)
 
     def quoted_ends(self, maturity: Array) -> list[Array]:
         """The lowest and highest quoted k, interpolated between expiries."""
@@ -109,7 +113,7 @@ class Surface:
         return Bracket(np.floor(place).astype(int), np.ceil(place).astype(int), place % 1)
 
     def draws_with_arbitrage(self, count: int, seed: Seed) -> dict[str, float]:
-        """The share of unconstrained posterior surfaces that break a condition, anywhere and among the quotes."""
+        """The share of unconstrained posterior surfaces with arbitrage, anywhere and among the quotes."""
         rng, conditions = generator(seed), self.conditions
         lowest, highest = self.quoted_range[..., None]
         quoted = (conditions.k >= lowest) & (conditions.k <= highest)
@@ -142,7 +146,7 @@ class Surface:
         return np.linalg.pinv(self.basis.design(self.basis.position(self.conditions.k[0], self.theta[0])))
 
     def _mix_draws(self) -> tuple[Array, Array, Array]:
-        """Over the parameter draws: the coefficients' mean and covariance by expiry, and the quotes' noise."""
+        """Over parameter draws: the coefficients' mean and covariance by expiry, and the quotes' noise."""
         means, within, noise = [], np.zeros(()), np.zeros(())
         for values in self._draws:
             mean, law, curves = self._condition(values)
@@ -153,11 +157,20 @@ class Surface:
         return np.mean(means, axis=0), (within + centred.mT @ centred) / len(means), noise / len(means)
 
     @cached_property
-    def _drift(self) -> float:
-        """The variance that log volatility gains per unit of log maturity away from an expiry."""
-        steps, gaps = np.diff(np.log(self.theta / self.maturities)) / 2, np.diff(np.log(self.maturities))
-        level = (_TERM_DOUBT**2 + steps @ steps) / (1 + gaps.sum())
-        return level + 2 * self._centre["amplitude"] ** 2 / self._centre.get("maturity_scale", np.inf)
+    def _level_drifts(self) -> tuple[float, float]:
+        """The variance that log volatility at the money gains per unit of log maturity without quotes.
+
+        Outside the expiries it comes from their steps. Between them it comes from how well each is
+        predicted by its two neighbours.
+        """
+        level, gaps = np.log(self.theta / self.maturities) / 2, np.diff(np.log(self.maturities))
+        outside = (_TERM_DOUBT**2 + (np.diff(level) ** 2).sum()) / (1 + gaps.sum())
+        interpolated = self.theta[:-2] + (self.theta[2:] - self.theta[:-2]) * (
+            np.diff(self.maturities)[:-1] / (self.maturities[2:] - self.maturities[:-2])
+        )
+        misses = np.log(interpolated / self.theta[1:-1]) / 2
+        bridges = gaps[1:] * gaps[:-1] / (gaps[1:] + gaps[:-1])
+        return outside, (_PRIOR_SPAN * _TERM_DOUBT**2 + misses @ misses) / (_PRIOR_SPAN + bridges.sum())
 
     def _smiles(self, k: Array, expiry: Array, coefficients: Array) -> Array:
         theta, residual = self.theta[expiry], np.empty(len(k))
