@@ -50,8 +50,9 @@ class Dynamics:
     def program(self, linked: bool = False) -> Program:
         if linked and self.link is None:
             raise InputError(
-                "Smoothing and particle Gibbs need the density of the state's steps, and this model has none: "
-                "its state noise is singular, its observations are exact, or it lacks log_initial and log_transition."
+                "Smoothing and particle Gibbs need the density of the state's steps, and this model has "
+                "none: its state noise is singular, its observations are exact, or it lacks log_initial "
+                "and log_transition."
             )
         routines = (address(self.move), address(self.weigh), address(self.link) if linked else 0)
         return Program(self.constants, self.table, self.size, self.normals, self.uniforms, *routines)
@@ -74,7 +75,7 @@ def bootstrap(law: Any, y: Array) -> Dynamics:
 def guided(law: Any, y: Array, pilot: Array | None = None) -> Dynamics:
     """Particles twisted toward the observations, later ones included. Only their likelihood has a meaning.
 
-    Given a `pilot` from `find_pilot` at nearby parameters, the twist is quicker, and smooth in the parameters.
+    Given a `pilot` from `find_pilot` at nearby parameters, the twist is quicker, and smooth in them.
     """
     bootstrap(law, y)
     raise InputError(

@@ -115,8 +115,8 @@ class ParticleFilter:
 
     def __repr__(self) -> str:
         return (
-            f"{self.proposal.capitalize()} filter with {self.particles:,} particles on {len(self.data):,} dates: "
-            f"log-likelihood {self.loglik:,.3f}, smallest ESS {self.ess.min():,.1f}"
+            f"{self.proposal.capitalize()} filter with {self.particles:,} particles on "
+            f"{len(self.data):,} dates: log-likelihood {self.loglik:,.3f}, least ESS {self.ess.min():,.1f}"
         )
 
     @cached_property

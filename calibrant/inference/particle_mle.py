@@ -61,7 +61,7 @@ class _Differenced(ParticleObjective):
 
 
 class ParticleUncertainty(Uncertainty):
-    """Standard errors from the search's own curvature. Bounds are checked on an exact filter if there is one."""
+    """Standard errors from the search's own curvature. Bounds are checked on any exact filter."""
 
     def __init__(self, fit: PointFit) -> None:
         self._record, size = fit.record, fit.layout.size
@@ -81,7 +81,7 @@ class ParticleUncertainty(Uncertainty):
 
     @cached_property
     def _scores(self) -> Array:
-        """Two independent runs share the true scores and not their noise, which would inflate the sandwich."""
+        """Two independent runs share the scores and not their noise, which would inflate the sandwich."""
         if self._exact:
             return super()._scores
         runs = (self._particles.changed(seed=self._particles.engine.seed + run) for run in range(2))

@@ -93,7 +93,7 @@ class ParticleObjective(Objective):
         return float(np.std(logliks, ddof=1)) if np.isfinite(logliks).all() else np.inf
 
     def require_weight(self, starts: list[Array]) -> list[Array]:
-        """The starts at which the filter keeps some weight. If none does, the error names the furthest date."""
+        """The starts at which the filter keeps some weight. With none, the error names the furthest date."""
         finite = [np.isfinite(self.terms(self.layout.constrain(start))) for start in starts]
         if not any(dates.all() for dates in finite):
             row = max(int(dates.argmin()) for dates in finite)

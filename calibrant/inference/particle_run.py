@@ -109,7 +109,7 @@ def backward_paths(dynamics: Dynamics, plan: Plan, count: int, key: int) -> Arra
 def summaries(
     dynamics: Dynamics, plan: Plan, kind: str, probabilities: Array, paths: int
 ) -> dict[str, Array]:
-    """For each reported quantity, a row per date: its mean, its sd, and its quantiles at rising probabilities."""
+    """For each reported quantity, a row per date: mean, sd, and quantiles at rising probabilities."""
     count, unknown = plan.count, dynamics.flat_dates
     chunks = clouds(dynamics, plan, kind == "predicted")
     if kind == "predicted":

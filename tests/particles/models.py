@@ -10,6 +10,33 @@ from calibrant.inference.nonlinear import NonlinearModel
 from calibrant.inference.supports import Positive
 
 HALF_LOG_2_PI = 0.5 * math.log(2 * math.pi)
+NOISY = {"mean": 0.3, "phi": 0.9, "state_sd": 0.5, "noise_sd": 1.0}
+PLAIN = {"mu": -9.4, "phi": 0.98, "sigma": 0.2}
+JUMPS = {"jump_prob": 0.1, "jump_mean": -0.005, "jump_scale": 0.02}
+VARIANTS = {
+    "sv": PLAIN,
+    "svt": PLAIN | {"nu": 6.0},
+    "svl": PLAIN | {"rho": -0.7},
+    "svtl": PLAIN | {"rho": -0.8, "nu": 4.0},
+    "svlj": PLAIN | {"rho": -0.8} | JUMPS,
+}
+
+
+def volatility(name="sv", **options):
+    return cb.StochasticVolatility(**cb.StochasticVolatility.presets[name], mean="zero", **options)
+
+
+def assert_unbiased(logliks, exact):
+    ratios = np.exp(logliks - exact)
+    assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(len(ratios)) + 1e-9
+
+
+def assert_same_posterior(found, wanted):
+    """Means within four Monte Carlo errors; `wanted` is a summary table."""
+    found = found.summary().loc[wanted.index]
+    error = np.sqrt(1 / found["ess_bulk"] + 1 / wanted["ess_bulk"])
+    assert (abs(found["mean"] - wanted["mean"]) < 4 * error * wanted["sd"]).all()
+    assert (abs(found["sd"] / wanted["sd"] - 1) < 5 * error).all()
 
 
 def log_normal(x, mean, sd):

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.inference.kernels.jit import kernel
+from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import WIDTH
 from calibrant.inference.kernels.particle_forward import equalise, exponentiate
 from calibrant.inference.kernels.particle_program import Program, call
 from calibrant.inference.kernels.particle_random import fill_noise, subkey, uniform
-from calibrant.inference.kernels.resampling import inherit, multinomial
+from calibrant.inference.kernels.resampling import inherit
 
 
 @kernel
@@ -24,9 +24,25 @@ def _pick(log_weights: Any, weights: Any, chance: float) -> int:
     return last
 
 
+@helper
+def _draw_parents(weights: Any, key: int, points: Any, parents: Any) -> None:
+    """Independent draws, by binary searches that run in step, so that no branch is mispredicted."""
+    width = len(weights)
+    for i in range(1, width):
+        weights[i] += weights[i - 1]
+    for k in range(width):
+        points[k], parents[k] = uniform(key, k) * weights[width - 1], 0
+    left = width
+    while left > 1:
+        half = left // 2
+        for k in range(width):
+            parents[k] += half * (weights[np.uintp(parents[k] + half - 1)] < points[k])
+        left -= half
+
+
 @kernel
 def sample_backward(program: Program, history: Any, key: int, paths: Any) -> int:
-    """Fill `paths`, (paths, dates, states), from the filter's history. Returns -1, or a date with no way back.
+    """Fill `paths`, (paths, dates, states), from the filter's history. Returns -1, or a dead end's date.
 
     A path steps back to a particle in proportion to its weight times the density of the step.
     """
@@ -66,7 +82,7 @@ def renew_path(program: Program, width: int, key: int, path: Any) -> None:
             target[state, 0] = path[t, state]
         if t:
             exponentiate(log_weights, weights)
-            multinomial(weights, width, subkey(key, 3 * t + 1), spare, parents[t, :held])
+            _draw_parents(weights, subkey(key, 3 * t + 1), spare, parents[t])
             call(program.link, program, t, cloud, target, log_weights)
             chosen = _pick(log_weights, weights, uniform(key, 3 * t + 2))
             parents[t, held] = held if chosen < 0 else chosen

@@ -162,7 +162,7 @@ def routines(
 ) -> dict[str, Any]:
     """`move`, `weigh`, `link` and `sample`, each compiled when first used.
 
-    `sample` moves the cloud and observes it: `out` holds each particle's last observation, and then its new one.
+    `sample` moves the cloud and observes it: `out` holds the last observations, and gets the new ones.
     """
     initial, transition, log_observation, log_initial, log_transition, observe = (
         _leading(functions[name]) if name in functions else None

@@ -11,7 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant.inference.kernels.jit import helper, kernel
-from calibrant.inference.kernels.lanes import WIDTH, Lanes, broadcast, exp, load, log, sqrt, store, where
+from calibrant.inference.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    broadcast,
+    exp,
+    largest,
+    load,
+    log,
+    sqrt,
+    store,
+    where,
+)
 from calibrant.inference.kernels.particle_guide import CENTRE, CURVATURE, SLOPE, log_mean_guide
 
 QUANTILE_TERMS = 18
@@ -83,17 +94,22 @@ def _observe(y: float, h: Lanes, law: Volatility) -> tuple[Lanes, Lanes, Lanes, 
 
 @helper
 def _shock(seen: Any, noise: Any, place: int, law: Volatility, constants: Any) -> Lanes:
-    """A draw of e given y and h. With jumps its law is a normal with an atom at z, inverted piece by piece."""
-    _, z, chance, mean, sd = seen
+    """A draw of e given y and h. With jumps its law is a normal with an atom at z, inverted by pieces."""
+    z, chance, mean, sd = seen[1:]
     if law.nu < np.inf:
         return z * _quantile(constants, load(noise, place) * (1 / CHI_REACH)) / sqrt(law.nu - 2.0 + z * z)
     if not law.jump_prob:
         return z
-    u = load(noise, place)
-    low, high = _normal_quantile(u, chance, constants), _normal_quantile(1.0 - u, chance, constants)
-    below, above = mean + sd * low, mean - sd * high
-    shock = where(u < chance, where(below < z, below, z), z)
-    return where(1.0 - u < chance, where(above > z, above, shock), shock)
+    u, shock = load(noise, place), z
+    tail, side = where(u < 0.5, u, 1.0 - u), where(u < 0.5, 1.0, -1.0)
+    # The normal holds both ends of (0, 1): try the nearer end, and the other only where a jump is likely.
+    for _ in range(2):
+        if not largest(chance - tail) > 0.0:
+            break
+        drawn = mean + side * sd * _normal_quantile(tail, chance, constants)
+        shock = where(tail < chance, where(side * drawn < side * z, drawn, shock), shock)
+        tail, side = 1.0 - tail, 0.0 - side
+    return shock
 
 
 @helper

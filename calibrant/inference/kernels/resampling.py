@@ -36,8 +36,8 @@ def _one_per_interval(ends: Any, key: int, stride: int, ancestors: Any, count: i
         ancestors[k] = reached
 
 
-@kernel
-def multinomial(weights: Any, count: int, key: int, points: Any, ancestors: Any) -> None:
+@helper
+def _multinomial(weights: Any, count: int, key: int, points: Any, ancestors: Any) -> None:
     """Fill `ancestors`, in rising order: sorted uniforms are the partial sums of exponentials."""
     draws, mass = len(ancestors), 0.0
     for k in range(draws):
@@ -76,7 +76,7 @@ def choose(scheme: int, weights: Any, mass: float, count: int, key: int, work: A
                 ancestors[k] = i
             placed += copies
     if placed < count:
-        multinomial(weights, count, key, work, ancestors[placed:count])
+        _multinomial(weights, count, key, work, ancestors[placed:count])
 
 
 @kernel

@@ -1,10 +1,10 @@
 """Particle Gibbs with ancestor sampling.
 
-A sweep renews the state's path with a conditional particle filter, and then the parameters by Metropolis steps.
-Given the path itself, parameters such as the state's sd can hardly move. So a scalar state also takes steps
-that hold the path's innovations instead, measured against a Gaussian stand-in for its posterior. Those tell
-little about the parameters, so the chain mixes almost as if the path were integrated out. The stand-in is only
-a change of variables, and the posterior stays exact.
+A sweep renews the state's path with a conditional particle filter, and then the parameters by Metropolis
+steps. Given the path itself, parameters such as the state's sd can hardly move. So a scalar state also
+takes steps that hold the path's innovations instead, measured against a Gaussian stand-in for its
+posterior. Those tell little about the parameters, so the chain mixes almost as if the path were integrated
+out. The stand-in is only a change of variables, and the posterior stays exact.
 """
 
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class _Point:
 
 
 class _Walker:
-    """One chain. `scales` holds a step size per coordinate given the path, and last one given its innovations."""
+    """One chain. `scales` has a step size per coordinate given the path, then one given its innovations."""
 
     def __init__(self, point: _Point, path: Array, sds: Array, width: int, rng: np.random.Generator) -> None:
         self.point, self.path, self.width, self.rng = point, path, width, rng
@@ -102,7 +102,7 @@ class _Walker:
 
 
 def run(objective: Objective, settings: Settings, particles: int = 32, thin: int | None = None) -> Chains:
-    """`particles` is rounded up to a multiple of 16. By default warm-up chooses the sweeps per draw, `thin`."""
+    """`particles` is rounded up to a multiple of 16. Warm-up chooses `thin`, the sweeps per draw."""
     rng, y, size = settings.rng, objective.data.y, objective.layout.size
     check_count("particles", particles, 2, particle_run.MOST_HISTORY // (4 * len(y)))
     if thin is not None:

@@ -1,8 +1,9 @@
 """Particle marginal Metropolis-Hastings.
 
-An unbiased estimate of the likelihood can stand in for it: if each state of the chain keeps the estimate that
-it was accepted with, the posterior is exact for any number of particles. Their number only sets how sticky the
-chain is. Proposals come from a mixture fitted in warm-up, or from a random walk where no mixture fits.
+An unbiased estimate of the likelihood can stand in for it: if each state of the chain keeps the estimate
+that it was accepted with, the posterior is exact for any number of particles. Their number only sets how
+sticky the chain is. Proposals come from a mixture fitted in warm-up, or from a random walk where no mixture
+fits.
 """
 
 from collections.abc import Callable
@@ -25,7 +26,7 @@ from calibrant.inference.samplers import independence
 from calibrant.progress import progress
 
 _WANTED_SD = 0.7
-"""Of the log-likelihood. Cost per effective draw is nearly flat from here to 1.2, and tails stick less here."""
+"""Of the log-likelihood. The cost of an effective draw is nearly flat up to 1.2, but chains stick more."""
 _TUNED_RANGE = (64, 50_000)
 _MOST_COORDINATES = 16
 _MOST_THINNING = 50
