@@ -21,7 +21,9 @@ def reused_engine() -> Callable[[float, float], float]:
     rate, dividend = (
         ql.YieldTermStructureHandle(ql.FlatForward(today, r, ql.Actual365Fixed())) for r in (0.0002, 0.0)
     )
-    model = ql.HestonModel(ql.HestonProcess(rate, dividend, ql.QuoteHandle(spot_quote), 0.1, 0.1, 0.1, 0.1, -0.9))
+    model = ql.HestonModel(
+        ql.HestonProcess(rate, dividend, ql.QuoteHandle(spot_quote), 0.1, 0.1, 0.1, 0.1, -0.9)
+    )
     option = ql.VanillaOption(ql.PlainVanillaPayoff(ql.Option.Call, 100.0), ql.EuropeanExercise(today + 730))
     option.setPricingEngine(ql.AnalyticHestonEngine(model))
 
@@ -46,7 +48,9 @@ def run() -> Iterator[Row]:
     errors = np.abs(ours.mean - truth)
 
     # From its default start and bounds, the search collapses the length scales and fits nothing.
-    peer = GaussianProcessRegressor(ConstantKernel() * RBF([0.2, 0.2], (0.03, 10)), alpha=1e-10, normalize_y=True)
+    peer = GaussianProcessRegressor(
+        ConstantKernel() * RBF([0.2, 0.2], (0.03, 10)), alpha=1e-10, normalize_y=True
+    )
     with warnings.catch_warnings(action="ignore"):
         peer_seconds, _ = timed(lambda: peer.fit((design - lower) / (upper - lower), prices))
     scaled = (tests[:5000] - lower) / (upper - lower)

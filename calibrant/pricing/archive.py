@@ -18,6 +18,7 @@ from calibrant.pricing.cache import Cache
 from calibrant.pricing.domain import Domain
 from calibrant.pricing.emulator import Emulator
 from calibrant.pricing.ledger import Ledger, Pricer
+from calibrant.pricing.patch import Patch
 from calibrant.pricing.training import make_kernel
 
 FORMAT_VERSION = 1
@@ -43,6 +44,8 @@ def write(path: PathLike, cache: Cache, policy: Mapping[str, Any]) -> Path:
     for number, layer in enumerate(layers):
         arrays |= {f"{name}_{number}": getattr(layer.gp, name) for name in ("theta", "X", "y", "noise")}
         arrays |= {f"{name}_{number}": getattr(layer, name) for name in ("misses", "centre", "scale")}
+        if layer.patch:
+            arrays[f"patch_X_{number}"], arrays[f"patch_y_{number}"] = layer.patch.learned
     buffer = io.BytesIO()
     np.savez_compressed(buffer, allow_pickle=False, **arrays)
     return write_atomically(path, buffer.getbuffer())
@@ -76,10 +79,13 @@ def _cache(header: Mapping[str, Any], arrays: Mapping[str, Array], pricer: Price
         theta, cube, y, noise, misses, centre, scale = (
             arrays[f"{name}_{number}"] for name in ("theta", "X", "y", "noise", "misses", "centre", "scale")
         )
-        # The design is factorised apart from the points learned later, so that a grid stays a grid.
-        split, noise = len(cube) - layer["added"], np.broadcast_to(noise, len(cube))
-        gp = GP(make_kernel(header["kernel"], len(domain)), theta, cube[:split], y[:split], noise[:split])
-        if layer["added"]:
+        # The design is factorised apart from the prices learned later, so that a grid stays a grid.
+        split, noise = len(misses[0]) - layer["added"], np.broadcast_to(noise, len(cube))
+        kernel, patch = make_kernel(header["kernel"], len(domain)), None
+        gp = GP(kernel, theta, cube[:split], y[:split], noise[:split])
+        if split < len(cube):
             gp = gp.update(cube[split:], y[split:], noise[split:])
-        layers.append(Emulator(gp, misses, centre, scale, layer["noisy"], layer["added"]))
+        elif layer["added"]:
+            patch = Patch.of(gp).add(arrays[f"patch_X_{number}"], arrays[f"patch_y_{number}"])
+        layers.append(Emulator(gp, misses, centre, scale, layer["noisy"], layer["added"], patch))
     return Cache(domain, ledger, header["kernel"], layers)

@@ -11,7 +11,7 @@ MOST_GRID_POINTS = 250_000
 MOST_GRID_SIDE = 1_000
 MOST_SCATTERED_POINTS = 5_000
 FEWEST_GRID_SIDE = 3
-_CROWDING = 0.8
+_CROWDING = 0.9
 
 
 def suits_grid(points: object, dimensions: int) -> bool:

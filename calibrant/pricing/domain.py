@@ -10,6 +10,8 @@ from calibrant.errors import InputError, check_choice
 from calibrant.inference.arrays import Array, Tensor, as_floats
 
 MOST_INPUTS = 12
+_WIDE = 7.5
+"""An input whose bounds are this far apart, in ratio, is fitted by its root, as suits variance and time."""
 
 
 class Warp(NamedTuple):
@@ -31,11 +33,13 @@ WARPS = {
 class Axis:
     """One input. Its cube coordinate is `(warp(x) - centre) / radius`."""
 
-    def __init__(self, name: str, bounds: Any, scale: str) -> None:
-        check_choice(f"The scale of {name}", scale, WARPS)
+    def __init__(self, name: str, bounds: Any, scale: str | None) -> None:
         ends = as_floats(bounds, f"The bounds of {name}")
         if ends.shape != (2,) or not (np.isfinite(ends).all() and ends[0] < ends[1]):
             raise InputError(f"The bounds of {name} must be two finite numbers, lower first, not {bounds!r}.")
+        if scale is None:
+            scale = "sqrt" if 0 < _WIDE * ends[0] <= ends[1] else "linear"
+        check_choice(f"The scale of {name}", scale, WARPS)
         if scale != "linear" and ends[0] <= 0:
             raise InputError(f"A {scale} scale needs a lower bound above zero, and {name} has {ends[0]:g}.")
         self.name, self.scale, self.warp = name, scale, WARPS[scale]
@@ -70,7 +74,7 @@ class Domain:
         self.names, scales = tuple(bounds), scales or {}
         for name in scales:
             self.position(name)
-        self.axes = tuple(Axis(name, bounds[name], scales.get(name, "linear")) for name in bounds)
+        self.axes = tuple(Axis(name, bounds[name], scales.get(name)) for name in bounds)
 
     def __len__(self) -> int:
         return len(self.axes)

@@ -16,6 +16,7 @@ from calibrant.inference.gp.covariance import Wrt
 from calibrant.inference.kernels.local_average import local_average
 from calibrant.pricing import training
 from calibrant.pricing.designs import spacing
+from calibrant.pricing.patch import Patch
 from calibrant.pricing.price import Price
 
 _MOST_ANCHORS = 2_500
@@ -29,8 +30,8 @@ class Emulator:
     """Immutable. Prices are `centre + scale * y`, with a column per output and `gp` fitted to y.
 
     With `noisy`, the pricer states its noise and the sd is that of the price beneath it. Otherwise any
-    noise that the fit finds is detail that it cannot follow, and counts as error. The last `added` rows
-    came after the fit.
+    noise that the fit finds is detail that it cannot follow, and counts as error. `added` prices came
+    after the fit: noisy ones joined `gp`, and exact ones `patch`.
     """
 
     gp: GP
@@ -39,6 +40,7 @@ class Emulator:
     scale: Array
     noisy: bool
     added: int = 0
+    patch: Patch | None = None
 
     @staticmethod
     def fit(kernel: str, cube: Array, prices: Price, shape: Sequence[int] | None = None) -> "Emulator":
@@ -56,12 +58,47 @@ class Emulator:
 
     def add(self, cube: Array, prices: Price) -> "Emulator":
         """With further prices, in O(n^2). How far each was missed is one more held-out error."""
-        y = (prices.mean - self.centre) / self.scale
-        noise = np.maximum(((prices.sd / self.scale) ** 2).mean(axis=1), np.min(self.gp.noise))
-        mean, sd = self.gp.predict(cube)
-        misses = (y - mean) / np.sqrt(len(self.misses) * (sd**2 + noise + self.gp.evidence.floor))[:, None]
-        stacked = np.concatenate([self.misses, np.tile(misses, (len(self.misses), 1, 1))], axis=1)
-        return replace(self, gp=self.gp.update(cube, y, noise), misses=stacked, added=self.added + len(cube))
+        y, noise = (prices.mean - self.centre) / self.scale, np.zeros(len(cube))
+        mean, variance = self.predict(cube)
+        if self.noisy:
+            noise = np.maximum(((prices.sd / self.scale) ** 2).mean(axis=1), np.min(self.gp.noise))
+            grown = replace(self, gp=self.gp.update(cube, y, noise))
+        else:
+            grown = replace(self, patch=(self.patch or Patch.of(self.gp)).add(cube, y - self.gp.mean(cube)))
+        checks = len(self.misses)
+        misses = np.tile((y - mean) / np.sqrt(checks * (variance + noise))[:, None], (checks, 1, 1))
+        return replace(
+            grown, misses=np.concatenate([self.misses, misses], axis=1), added=self.added + len(cube)
+        )
+
+    def unpatched(self) -> "Emulator":
+        return replace(self, patch=None, misses=self.misses[:, : len(self.gp.X)])
+
+    @property
+    def points(self) -> Array:
+        return self.patch.after.X if self.patch else self.gp.X
+
+    def mean(self, cube: Array, wrt: Wrt = ()) -> Array:
+        """Of y."""
+        mean = self.gp.mean(cube, wrt)
+        return mean + self.patch.after.mean(cube, wrt) if self.patch else mean
+
+    def predict(self, cube: Array, wrt: Wrt = ()) -> tuple[Array, Array]:
+        """The mean of y, and the variance that all outputs share before it is stretched."""
+        mean, sd = self.gp.predict(cube, wrt)
+        variance = sd * sd + (self._unresolved * self._roughness(wrt) if wrt else self._unresolved)
+        if not self.patch:
+            return mean, variance
+        correction, remaining = self.patch.predict(cube, wrt)
+        return mean + correction, variance * remaining
+
+    @cached_property
+    def _unresolved(self) -> float:
+        return 0.0 if self.noisy else float(np.min(self.gp.evidence.noise))
+
+    def _roughness(self, wrt: Wrt) -> float:
+        """Detail that the GP cannot follow varies within a length scale, so each derivative magnifies it."""
+        return float(np.prod((2 * np.pi / self.gp.theta[-self.gp.X.shape[1] :][list(wrt)]) ** 2))
 
     @cached_property
     def task_covariance(self) -> Array:
@@ -72,16 +109,14 @@ class View:
     """An emulator's outputs or, given `weights` of shape (outputs,), their weighted sum as the one column."""
 
     def __init__(self, emulator: Emulator, weights: Array | None = None) -> None:
-        self.emulator, self._gp, self._weights = emulator, emulator.gp, weights
-        self._unresolved = 0.0 if emulator.noisy else float(np.min(self._gp.evidence.noise))
+        self.emulator, self._weights = emulator, weights
 
     def mean(self, cube: Array, wrt: Wrt = ()) -> Array:
-        return self._prices(self._gp.mean(cube, wrt), wrt)
+        return self._prices(self.emulator.mean(cube, wrt), wrt)
 
     def predict(self, cube: Array, wrt: Wrt = ()) -> tuple[Array, Array]:
         """The mean and the variance, each of shape (points, columns)."""
-        mean, sd = self._gp.predict(cube, wrt)
-        variance = sd * sd + (self._unresolved * self._roughness(wrt) if wrt else self._unresolved)
+        mean, variance = self.emulator.predict(cube, wrt)
         return self._prices(mean, wrt), local_average(cube, *self._stretch) * variance[:, None]
 
     def _prices(self, y: Array, wrt: Wrt) -> Array:
@@ -91,14 +126,10 @@ class View:
     def _combine(self, values: Array) -> Array:
         return values if self._weights is None else values @ self._weights[:, None]
 
-    def _roughness(self, wrt: Wrt) -> float:
-        """Detail that the GP cannot follow varies within a length scale, so each derivative magnifies it."""
-        return float(np.prod((2 * np.pi / self._gp.theta[-self._gp.X.shape[1] :][list(wrt)]) ** 2))
-
     @cached_property
     def _stretch(self) -> tuple[Array, Array, float]:
         """The arguments of `local_average`: anchors, the squared stretch at each, and the reach."""
-        emulator, scale, anchors = self.emulator, self.emulator.scale, self._gp.X
+        emulator, scale, anchors = self.emulator, self.emulator.scale, self.emulator.points
         squares = (self._combine(emulator.misses * scale) ** 2).sum(axis=0)
         tasks = emulator.task_covariance
         if self._weights is None:

@@ -29,7 +29,7 @@ WIDEST = {
     "vol_of_vol": (0.01, 20.0),
     "rho": (-0.995, 0.995),
 }
-SCALES = dict.fromkeys(NAMES[:4], "log")
+SCALES = dict.fromkeys(NAMES[:4], "log") | {"rho": "linear"}
 
 _LEAST_PRICE = 1e-10
 """Per unit of forward. Rounding would decide the implied volatility of a smaller one."""
@@ -56,7 +56,9 @@ def quote_variance(covariates: Mapping[str, Array]) -> Array:
     return covariates["half_spread"] ** 2 / 3 + covariates["stray"] ** 2
 
 
-def chain_surrogate(quotes: Data, bounds: Bounds, fixed: Mapping[str, float], points: int) -> dict[str, Array]:
+def chain_surrogate(
+    quotes: Data, bounds: Bounds, fixed: Mapping[str, float], points: int
+) -> dict[str, Array]:
     """The covariates of `Heston`: the emulator's arrays, its `box`, and the `pilot` estimate with its misfit."""
     pilot = _Pilot(quotes, Domain({**WIDEST, **bounds}, SCALES), fixed)
     centre, reach, misfit = pilot.search()
@@ -90,7 +92,11 @@ class _Pilot:
             if self._free.any():
                 centre[self._free], sd[self._free] = self._least_squares(centre[self._free], weights)
             misfit = self._misfit(self._errors(centre[None, self._free])[0])
-        return centre, np.clip(_REACH_IN_SDS * sd * self._radii, _LEAST_REACH, _MOST_REACH) / self._radii, misfit
+        return (
+            centre,
+            np.clip(_REACH_IN_SDS * sd * self._radii, _LEAST_REACH, _MOST_REACH) / self._radii,
+            misfit,
+        )
 
     def _least_squares(self, start: Array, weights: Array) -> tuple[Array, Array]:
         def residuals(z: Array) -> Array:
@@ -115,7 +121,10 @@ class _Pilot:
     def _errors(self, free: Array) -> Array:
         cube = np.tile(self._start, (len(free), 1))
         cube[:, self._free] = free
-        return log_volatilities(self.domain.from_cube(cube), self._covariates["maturity"], self._covariates["k"]) - self._y
+        return (
+            log_volatilities(self.domain.from_cube(cube), self._covariates["maturity"], self._covariates["k"])
+            - self._y
+        )
 
     def _misfit(self, errors: Array) -> float:
         candidates = np.geomspace(1e-4, 3.0, 80)

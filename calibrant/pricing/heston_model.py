@@ -26,7 +26,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PRICES = 20_000_000
-_SHARED_WITH_SMILE = ("maturity", "strike", "forward", "discount", "bid_iv", "ask_iv", "k", "half_spread", "stray")
+_SHARED_WITH_SMILE = (
+    "maturity",
+    "strike",
+    "forward",
+    "discount",
+    "bid_iv",
+    "ask_iv",
+    "k",
+    "half_spread",
+    "stray",
+)
 
 
 class WithinSurrogate(Interval):
@@ -73,8 +83,13 @@ class Heston(Model):
         for name, start, (lower, upper) in zip(NAMES, pilot, data.covariates["box"], strict=True):
             width = upper - lower
             inner = np.clip(start, lower + width / 1000, upper - width / 1000)
-            parameters.append(Parameter(name, WithinSurrogate(closed=True), priors[name], inner, width, lower))
-        return [*parameters, Parameter("misfit", Positive(closed=True), Prior("HalfNormal", sigma=0.2), misfit, misfit)]
+            parameters.append(
+                Parameter(name, WithinSurrogate(closed=True), priors[name], inner, width, lower)
+            )
+        return [
+            *parameters,
+            Parameter("misfit", Positive(closed=True), Prior("HalfNormal", sigma=0.2), misfit, misfit),
+        ]
 
     def law(self, p: Values, covariates: Values) -> IndependentNormal:
         def warped(values: Any) -> Any:
@@ -82,7 +97,9 @@ class Heston(Model):
 
         lower, upper = (warped(covariates["box"][:, side]) for side in (0, 1))
         cube = 2 * (warped(pt.stack([p[name] for name in NAMES])) - lower) / (upper - lower) - 1
-        mean, variance = symbolic.evaluate({name.removeprefix("surrogate_"): x for name, x in covariates.items()}, cube)
+        mean, variance = symbolic.evaluate(
+            {name.removeprefix("surrogate_"): x for name, x in covariates.items()}, cube
+        )
         return IndependentNormal(mean, pt.sqrt(p["misfit"] ** 2 + quote_variance(covariates) + variance))
 
     def prepare(self, raw: Any) -> Data:
@@ -94,7 +111,9 @@ class Heston(Model):
         fixed = {name: self.fixed[name] for name in NAMES if name in self.fixed}
         check_inputs(**fixed)
         kept = {name: quotes.covariates[name] for name in _SHARED_WITH_SMILE}
-        return replace(quotes, covariates=kept | chain_surrogate(quotes, dict(self.bounds), fixed, self.points))
+        return replace(
+            quotes, covariates=kept | chain_surrogate(quotes, dict(self.bounds), fixed, self.points)
+        )
 
     def predict(self, fit: Fit, inputs: Any, **options: Any) -> pd.DataFrame:
         """Implied volatilities and prices, with bands, at rows of `maturity`, `strike` and `forward`."""

@@ -41,14 +41,20 @@ def bands(fit: Fit, options: Any, level: float = 0.9, noise: bool = True, draws:
     sd = np.sqrt(volatility.var(axis=1) + (volatility**2 * np.expm1(misfit**2)).mean(axis=1))
 
     columns = {"mean": volatility.mean(axis=1), "sd": sd, "lower": lower, "upper": upper}
-    for name, values in (("price", volatility), ("price_lower", lower[:, None]), ("price_upper", upper[:, None])):
+    for name, values in (
+        ("price", volatility),
+        ("price_lower", lower[:, None]),
+        ("price_upper", upper[:, None]),
+    ):
         columns[name] = black_price(forward, strike, maturity, values.T, call, discount).mean(axis=0)
     return pd.DataFrame(columns, table.index)
 
 
 def remarks(fit: Fit) -> list[str]:
     covariates, estimate = fit.data.covariates, fit.params
-    real = log_volatilities(estimate[list(NAMES)].to_numpy()[None], covariates["maturity"], covariates["k"])[0]
+    real = log_volatilities(estimate[list(NAMES)].to_numpy()[None], covariates["maturity"], covariates["k"])[
+        0
+    ]
     law = fit.objective.law(fit.layout.read(estimate))
     inside = (np.exp(real) >= covariates["bid_iv"]) & (np.exp(real) <= covariates["ask_iv"])
     found = [
@@ -69,5 +75,7 @@ def remarks(fit: Fit) -> list[str]:
     place = (fit.flat_draws[list(NAMES)] - lower) / (upper - lower)
     crowded = ((place < _EDGE) | (place > 1 - _EDGE)).mean() > _MANY_DRAWS
     if names := [name for name in NAMES if crowded[name] and name not in fit.model.fixed]:
-        found.append(f"At the edge of the surrogate's range: {', '.join(names)}. Widen it with Heston(bounds=...).")
+        found.append(
+            f"At the edge of the surrogate's range: {', '.join(names)}. Widen it with Heston(bounds=...)."
+        )
     return found

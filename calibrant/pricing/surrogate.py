@@ -40,9 +40,11 @@ class Surrogate:
     sd of its noise, or a dict of either for several instruments. It is called at most `points` times, on a
     `design` that is a "grid", "sobol" or "adaptive", except where `known` already has the price.
 
-    `scales` fits an input on a "log" or "sqrt" scale. A query whose sd exceeds `tolerance` goes to the
-    pricer, and is learned. One beyond the bounds does what `outside` says: by default it is refused, or
-    goes to the pricer if there is a tolerance. Both attributes may be set at any time.
+    `scales` fits an input on a "linear", "sqrt" or "log" scale; a wide positive range defaults to "sqrt".
+
+    A query whose sd exceeds `tolerance` goes to the pricer, and is learned. One beyond the bounds does what
+    `outside` says: by default it is refused, or goes to the pricer if there is a tolerance. Both attributes
+    may be set at any time.
     """
 
     def __init__(
@@ -200,5 +202,5 @@ class Surrogate:
 
     def __repr__(self) -> str:
         box = ", ".join(f"{axis.name} {axis.lower:g} to {axis.upper:g}" for axis in self.domain.axes)
-        counts = " + ".join(f"{len(layer.gp.X):,}" for layer in self._cache.surface.layers)
+        counts = " + ".join(f"{len(layer.points):,}" for layer in self._cache.surface.layers)
         return f"Surrogate({box}) on {counts} prices, by the {self.solver} solver"

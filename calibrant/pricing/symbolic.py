@@ -26,12 +26,13 @@ def flatten(emulator: Emulator) -> dict[str, Array]:
 
     Many outputs are kept as their principal components, less those far smaller than the emulator's error.
     The variance is tabulated at probes: the GP's own dips at every node would only roughen a likelihood.
+    Any patch is left out, from the mean and from the variance alike.
     """
     gp, dimensions = emulator.gp, emulator.gp.X.shape[1]
     if gp.kernel != Linear() + RBF():
         raise InputError('Only a surrogate with kernel="rbf" can be used inside a model.')
     probes = designs.sobol(_PROBES, dimensions, 0)
-    variances = View(emulator).predict(probes)[1]
+    variances = View(emulator.unpatched()).predict(probes)[1]
     typical = variances.mean(axis=0)
 
     _, sizes, basis = np.linalg.svd(gp.y, full_matrices=False)

@@ -34,9 +34,13 @@ class Trained(NamedTuple):
 
 def make_kernel(name: str, dimensions: int) -> Kernel:
     """Linear plus a product over the inputs. theta is two amplitudes, then each term's length scales."""
-    if (nu := KERNELS[name]) is None:
-        return Linear() + RBF()
-    return Linear() + reduce(mul, [Matern(nu, columns=(column,)) for column in range(dimensions)])
+    nu = KERNELS[name]
+    return Linear() + (RBF() if nu is None else rough_kernel(nu, dimensions))
+
+
+def rough_kernel(nu: float, dimensions: int) -> Kernel:
+    """A product of one-dimensional Materns, which keeps a grid's Kronecker structure."""
+    return reduce(mul, [Matern(nu, columns=(column,)) for column in range(dimensions)])
 
 
 def train_noisy(name: str, cube: Array, y: Array, noise: Array) -> Trained:
