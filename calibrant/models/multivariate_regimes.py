@@ -23,7 +23,7 @@ MOST_SERIES = 30
 
 @dataclass(frozen=True)
 class MultivariateRegimes(FlooredRegimeModel):
-    """A row y[t] ~ N(mean[s[t]], D R D), with the regime's sds on the diagonal of D and its correlations in R.
+    """y[t] ~ N(mean[s[t]], D R D), with the regime's sds on the diagonal of D and its correlations in R.
 
     `partial_correlation` for the pair a:b is that given the series before a, so any values make a valid R;
     pairs with the first series are plain correlations. Regimes are numbered by the first series' rising sd.
@@ -95,7 +95,7 @@ class MultivariateRegimes(FlooredRegimeModel):
 
 
 def _correlation_root(partial: Tensor) -> Tensor:
-    """The Cholesky factors of R: entry (b, a) is the pair's partial correlation times what earlier series leave."""
+    """R's Cholesky factors: a pair's partial correlation, times the sd that earlier series leave."""
     count = round((1 + np.sqrt(1 + 8 * partial.type.shape[-1])) / 2)
     places: Array = np.zeros((count, count), dtype=int)
     places[np.tril_indices(count, -1)] = np.arange(partial.type.shape[-1])

@@ -43,6 +43,14 @@ class RegimeModel(Model):
     states: int = 2
     initial: Literal["stationary", "uniform", "estimated"] = field(default="stationary", kw_only=True)
 
+    meanings: ClassVar = {
+        "mean": "mean return in the regime",
+        "sd": "volatility in the regime",
+        "nu": "degrees of freedom of the tails",
+        "transition": "chance of the second regime after the first",
+        "initial": "chance of starting in the regime",
+        "ar": "weight of the deviation at this lag",
+    }
     sampler: ClassVar = "sweeps"
     data_axes: ClassVar[int] = 1
 

@@ -31,7 +31,10 @@ class FirstColumnOrdered(Floored):
 
 @dataclass(frozen=True)
 class LastShareOrdered(Support):
-    """Rows of probabilities whose last column rises. The last coordinate orders its logits, and the others split the rest."""
+    """Rows of probabilities whose last column rises.
+
+    The last column of free coordinates orders its logits, and the others split the rest of each row.
+    """
 
     def constrain(self, free: Tensor) -> Tensor:
         xp, logit = namespace(free), Ordered().constrain(free[..., -1])[..., None]

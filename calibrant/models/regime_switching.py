@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from calibrant.inference.laws.hidden_markov import GaussianHMM, HiddenMarkov, St
 from calibrant.inference.laws.hidden_markov.estimation import typical_spread
 from calibrant.inference.laws.hidden_markov.gaussian import NU_RANGE
 from calibrant.inference.objective import Objective
-from calibrant.inference.parameter import Parameter, Values
+from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.samplers.sweeps import Sweep
 from calibrant.inference.supports import Interval, Ordered, Real
@@ -71,6 +72,13 @@ class RegimeSwitching(FlooredRegimeModel):
         if self.tails == "student":
             return StudentHMM(mean=p["mean"], sd=p["sd"], nu=p["nu"], **self.chain(p, covariates))
         return GaussianHMM(mean=p["mean"], sd=p["sd"], **self.chain(p, covariates))
+
+    def outline(self, data: Data) -> Layout:
+        return self._outline
+
+    @cached_property
+    def _outline(self) -> Layout:
+        return self.layout(self.blank(1))
 
     def guess(self, data: Data, attempt: int, rng: np.random.Generator) -> GaussianHMM:
         family = StudentHMM if self.tails == "student" else GaussianHMM

@@ -27,7 +27,7 @@ class Choice(NamedTuple):
     states: int
     """The fewest regimes that score within one standard error of the best."""
     table: pd.DataFrame
-    """By number of states: the summed `log_score`, its `shortfall` from the best, and that gap's `std_error`."""
+    """By number of states: the `log_score`, its `shortfall` from the best, and that gap's `std_error`."""
 
 
 def choose_states(

@@ -52,7 +52,7 @@ def check_thresholds(enter: float, exit: float) -> None:
 
 
 def hysteresis(probability: Any, enter: float = ENTER, exit: float = EXIT) -> Any:
-    """True from a probability above `enter` until one below `exit`. It starts False, and NaN changes nothing."""
+    """True from a probability above `enter` until one below `exit`. It starts False; NaN changes nothing."""
     check_thresholds(enter, exit)
     values = as_floats(probability, "The probabilities")
     if values.ndim != 1:
@@ -114,7 +114,7 @@ def spells(signal: pd.Series) -> pd.DataFrame:
 
 
 def hindsight(fit: Fit) -> pd.DataFrame:
-    """Smoothed probabilities, and the Viterbi path at the estimates. Both use later data: never trade on them."""
+    """Smoothed probabilities, and the Viterbi path at the estimates. Both use later data."""
     names = [f"regime_{regime}" for regime in range(_regime_model(fit).states)]
     smoothed = fit.states("smoothed")[names]
     path = fit.objective.law(fit.layout.read(fit.params)).viterbi(fit.data.y).path

@@ -144,7 +144,7 @@ def _look_ahead(last_known: str, held_out: bool) -> str:
         return (
             f"The parameters use returns up to {last_known}, so the signal is out of sample after that date."
         )
-    return "The signal uses filtered probabilities only, but the parameters have seen the whole series; see --train."
+    return "The signal uses filtered probabilities, but its parameters have seen all the data; see --train."
 
 
 def _describe_signal(signal: "pd.DataFrame", spells: "pd.DataFrame", enter: float, leave: float) -> str:
@@ -152,7 +152,8 @@ def _describe_signal(signal: "pd.DataFrame", spells: "pd.DataFrame", enter: floa
 
     off = signal["risk_off"]
     now = f"RISK-OFF since {describe_label(spells['first'].iloc[-1])}" if off.iloc[-1] else "risk-on"
+    rule = f"enter above {enter:g}, exit below {leave:g}"
     return (
-        f"Signal: {now} (probability {signal['probability'].iloc[-1]:.2f}; enter above {enter:g}, exit below {leave:g}).\n"
-        f"It has been risk-off on {off.mean():.0%} of dates, in {len(spells):,} spell{'s' * (len(spells) != 1)}."
+        f"Signal: {now} (probability {signal['probability'].iloc[-1]:.2f}; {rule}).\n"
+        f"Risk-off on {off.mean():.0%} of dates, in {len(spells):,} spell{'s' * (len(spells) != 1)}."
     )

@@ -7,7 +7,7 @@ contiguous dates. Sequence i covers the dates from `edges[i]` up to `edges[i + 1
     behind[t - 1] = transition @ (behind[t] * likelihood[t])
 
 Neither divides at each date. When `ahead` grows small, the forward pass scales that date's likelihoods up.
-Each sequence ends with a total of one, so ahead * likelihood * behind is the smoothed probability as it stands.
+Each sequence ends with a total of one, so ahead * likelihood * behind is already the smoothed probability.
 """
 
 from typing import Any

@@ -41,7 +41,7 @@ def stationary(transition: Array) -> Array:
 def reestimate(
     initial: Array, transition: Array, by_initial: Array, by_transition: Array
 ) -> tuple[Array, Array]:
-    """Baum-Welch's next chain. A probability times its gradient is an expected count; an unvisited row stays."""
+    """Baum-Welch's next chain. A probability times its gradient is an expected count."""
     size = len(initial)
     firsts, moves, sequences = np.empty(size), np.empty((size, size)), 0.0
     for i in range(size):

@@ -78,7 +78,7 @@ def _draw_dirichlet(shares: Array, rng: np.random.Generator) -> None:
 def _draw_chain(
     path: Array, edges: Array, initial: Array, transition: Array, priors: Priors, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Under a stationary start, the Dirichlet draw is a proposal, accepted by the first regimes' probability."""
+    """Under a stationary start the Dirichlet draw is a proposal, weighed by the first regimes' chances."""
     proposed, firsts = priors.concentration.copy(), np.ones(len(initial))
     for sequence in range(len(edges) - 1):
         firsts[path[edges[sequence]]] += 1
@@ -146,7 +146,7 @@ def _draw_emissions(
     priors: Priors,
     rng: np.random.Generator,
 ) -> float:
-    """Updates `loc` and `sd` in place, and returns nu. A Student-t value is normal given its own precision."""
+    """Updates `loc` and `sd` in place, and returns nu. A Student-t value is normal given its precision."""
     size = len(loc)
     if nu < np.inf:
         squares, seen = np.empty(len(y)), 0

@@ -21,13 +21,13 @@ MOST_HISTORIES = 1024
 def check_histories(regimes: int, lags: int) -> None:
     if regimes ** (lags + 1) > MOST_HISTORIES:
         raise InputError(
-            f"{regimes} regimes with {lags} lags make more than {MOST_HISTORIES:,} histories of the regime, the limit."
+            f"{regimes} regimes with {lags} lags pass the limit of {MOST_HISTORIES:,} regime histories."
         )
 
 
 @dataclass(frozen=True, eq=False)
 class AutoregressiveHMM(HiddenMarkov):
-    """y[t] - mean[s[t]] = sum_i ar[i - 1] (y[t - i] - mean[s[t - i]]) + sd[s[t]] e[t], with e standard normal.
+    """y[t] - mean[s[t]] = sum_i ar[i - 1] (y[t - i] - mean[s[t - i]]) + sd[s[t]] e[t], e ~ N(0, 1).
 
     The hidden state is the history (s[t], ..., s[t - p]), as digits with s[t] first. A value whose p lags are
     not all present is conditioned on and not scored: the first p of a sequence, and the p after a gap.
@@ -77,7 +77,7 @@ class AutoregressiveHMM(HiddenMarkov):
         return np.convolve(path, self.regimes ** np.arange(len(self.ar), -1, -1))[: len(path)]
 
     def _lags(self, y: Array, start: int = 0) -> Array:
-        """y[t - 1], ..., y[t - p] for each date from `start` to the one after the data; NaN before a sequence."""
+        """y[t - 1], ..., y[t - p] for t from `start` to len(y); NaN before a sequence."""
         dates, firsts = np.arange(start, len(y) + 1), self.edges(len(y))[:-1]
         sources = dates[:, None] - np.arange(1, len(self.ar) + 1)
         within = sources >= firsts[np.searchsorted(firsts, dates, side="right") - 1, None]

@@ -19,7 +19,7 @@ MOST_SYMBOLS = 100_000
 
 @dataclass(frozen=True, eq=False)
 class CategoricalHMM(Estimable):
-    """P(y[t] = m | s[t] = k) = emission[k, m], for symbols 0, 1, ... Regimes rank by their last symbol's share."""
+    """P(y[t] = m | s[t] = k) = emission[k, m], for m = 0, 1, ... Regimes rank by the last column."""
 
     emission: Tensor
 

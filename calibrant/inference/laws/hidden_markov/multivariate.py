@@ -19,7 +19,7 @@ _LEAST_INDEPENDENCE = 0.05
 
 @dataclass(frozen=True, eq=False)
 class MultivariateHMM(Estimable):
-    """y[t] ~ N(mean[s[t]], covariance[s[t]]). A row may be partly missing. Regimes rank by the first series' sd."""
+    """y[t] ~ N(mean[s[t]], covariance[s[t]]), with gaps anywhere. Regimes rank by the first series' sd."""
 
     mean: Tensor
     covariance: Tensor
@@ -28,7 +28,7 @@ class MultivariateHMM(Estimable):
     data_axes: ClassVar = 2
 
     def _whitened(self, y: Array) -> Iterator[tuple[Any, Array, int, Array, Array]]:
-        """For each pattern of gaps and each regime: rows, columns, regime, inverse root, standardised values."""
+        """By pattern of gaps and by regime: rows, columns, regime, inverse root, standardised values."""
         for rows, columns in _patterns(y):
             values = np.ascontiguousarray(y[rows].T[columns])
             whiteners = np.linalg.inv(np.linalg.cholesky(self.covariance[:, columns[:, None], columns]))
