@@ -7,17 +7,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
-import pytensor.tensor as pt
 
 from calibrant.errors import InputError, check_count
-from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.arrays import Array
 from calibrant.inference.data import Data
 from calibrant.inference.fit import STATE_DRAWS, Fit
 from calibrant.inference.gp import Kernel, fit_gp
 from calibrant.inference.gp.checks import as_weights
 from calibrant.inference.gp.coregional import shares_axes
 from calibrant.inference.gp.data import append_rows, read_inputs, read_rows
-from calibrant.inference.gp.evidence import NUGGET
 from calibrant.inference.gp.kernel import as_kernel, column_spread
 from calibrant.inference.gp.predictive import section, summarise
 from calibrant.inference.laws.multi_output_gp import MultiOutputLaw
@@ -53,34 +51,21 @@ class MultiOutputGaussianProcess(Model):
         names, level, sd = _outputs(data), *_levels(data)
         each, pairs = {"output": names}, {"pair": [f"{a} ~ {b}" for a, b in combinations(names, 2)]}
         uniform = Prior("Beta", on="(x+1)/2", alpha=1.0, beta=1.0)
+        own = as_kernel(self.kernel).parameters(data.covariates["inputs"], 1.0, data.details["inputs"])
+        log_normal, half_normal = Prior("LogNormal", mu=np.log(sd), sigma=1.5), Prior("HalfNormal", sigma=sd)
+        normal, pair_count = Prior("Normal", mu=level, sigma=3 * sd), len(pairs["pair"])
         return [
-            *as_kernel(self.kernel).parameters(data.covariates["inputs"], 1.0, data.details["inputs"])[1:],
-            Parameter(
-                "scale", Positive(), Prior("LogNormal", mu=np.log(sd), sigma=1.5), sd, unit=sd, axes=each
-            ),
-            Parameter(
-                "partial_correlation", Interval(-1.0, 1.0), uniform, np.zeros(len(pairs["pair"])), axes=pairs
-            ),
-            Parameter(
-                "noise", Positive(closed=True), Prior("HalfNormal", sigma=sd), 0.3 * sd, unit=sd, axes=each
-            ),
-            Parameter(
-                "mean",
-                Real(),
-                Prior("Normal", mu=level, sigma=3 * sd),
-                level,
-                unit=sd,
-                origin=level,
-                axes=each,
-            ),
+            *own[1:],
+            Parameter("scale", Positive(), log_normal, sd, unit=sd, axes=each),
+            Parameter("partial_correlation", Interval(-1.0, 1.0), uniform, np.zeros(pair_count), axes=pairs),
+            Parameter("noise", Positive(closed=True), half_normal, 0.3 * sd, unit=sd, axes=each),
+            Parameter("mean", Real(), normal, level, unit=sd, origin=level, axes=each),
         ]
 
     def law(self, p: Values, covariates: Values) -> MultiOutputLaw:
         kernel, x = as_kernel(self.kernel), covariates["inputs"] - covariates["centre"]
-        root = p["scale"][:, None] * _correlation_root(p["partial_correlation"], p["scale"].type.shape[0])
-        noise = pt.sqrt((covariates["known"] + p["noise"] ** 2) ** 2 + (100 * NUGGET * p["scale"] ** 2) ** 2)
-        theta, tasks = kernel.pack(p | {kernel.names[0]: 1.0}), (root[:, None] * root).sum(axis=-1)
-        return MultiOutputLaw(kernel, theta, x, tasks, p["mean"], noise + pt.zeros_like(x[:, :1]))
+        theta, tasks = kernel.pack(p | {kernel.names[0]: 1.0}), (p["scale"], p["partial_correlation"])
+        return MultiOutputLaw(kernel, theta, x, *tasks, p["mean"], p["noise"], covariates["known"])
 
     def prepare(self, raw: Any) -> Data:
         return _checked(read_rows(raw, several=True))
@@ -98,11 +83,8 @@ class MultiOutputGaussianProcess(Model):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """From a GP of the output that is seen most often."""
-        (level, sd), kernel, declared = (
-            _levels(data),
-            as_kernel(self.kernel),
-            {p.name: p.start for p in layout.parameters},
-        )
+        (level, sd), kernel = _levels(data), as_kernel(self.kernel)
+        declared = {p.name: p.start for p in layout.parameters}
         column = (~np.isnan(data.y)).sum(axis=0).argmax()
         seen, x = ~np.isnan(data.y[:, column]), data.covariates["inputs"] - data.covariates["centre"]
         alone = fit_gp(kernel, x[seen], ((data.y - level) / sd)[seen, column], noise=None)
@@ -137,14 +119,6 @@ class MultiOutputGaussianProcess(Model):
             for name, y in zip(_outputs(fit.data), fit.data.y.T, strict=True)
         ]
         return plot_bands(panels, level, inputs.shape[1] > 1)
-
-
-def _correlation_root(partial: Tensor, outputs: int) -> Tensor:
-    """The Cholesky factor of C: each partial correlation takes its share of what its row has left."""
-    columns, rows = np.triu_indices(outputs, 1)
-    below = pt.zeros((outputs, outputs))[rows, columns].set(partial)
-    log_left = pt.log1p(-(below**2)) / 2
-    return (below + np.eye(outputs)) * pt.exp(pt.cumsum(log_left, axis=1) - log_left)
 
 
 def _predict(

@@ -10,7 +10,6 @@ from calibrant.inference.arrays import Array
 from calibrant.inference.gp.covariance import Covariance
 from calibrant.inference.gp.evidence import Evidence
 from calibrant.inference.gp.factor import Noise
-from calibrant.inference.gp.kernel import Plan
 from calibrant.inference.objective import ValueAndGradient
 from calibrant.inference.optimise import Optimum, maximise
 
@@ -28,30 +27,28 @@ class Setting(NamedTuple):
     residual: Array
 
 
-def information(
-    plan: Plan, inputs: Array, at: Callable[[Array], Setting], free: Array, evidence: Evidence
-) -> Array:
+def information(evidence: Evidence, here: Setting, neighbours: list[Setting]) -> Array:
     """The average of the observed and the expected information, which needs no trace and so costs n^2.
 
     With a = K^-1 (y - m), entry (i, j) is (K_i a)' K^-1 (K_j a) / 2 + m_i' K^-1 m_j.
     """
-    here, solved = at(free), evidence.solved
+    solved, count = evidence.solved, len(neighbours)
 
     def times_solved(theta: Array) -> Array:
-        return blas.dsymm(1.0, Covariance(plan.terms, theta).lower(inputs).T, solved)
+        return blas.dsymm(1.0, Covariance(evidence.plan.terms, theta).lower(evidence.inputs).T, solved)
 
     base, moves = times_solved(here.theta), []
-    for there in map(at, free + _SHIFT * np.eye(len(free))):
+    for there in neighbours:
         moved = np.reshape(there.noise - here.noise, (-1, 1)) * solved
         if not np.array_equal(there.theta, here.theta):
             moved += times_solved(there.theta) - base
         moves.append(np.hstack([moved / np.sqrt(2), there.residual - here.residual]) / _SHIFT)
-    weighted = np.split(evidence.solve(np.hstack(moves)), len(free), axis=1)
-    return np.reshape(moves, (len(free), -1)) @ np.reshape(weighted, (len(free), -1)).T
+    weighted = np.split(evidence.solve(np.hstack(moves)), count, axis=1)
+    return np.reshape(moves, (count, -1)) @ np.reshape(weighted, (count, -1)).T
 
 
 def ascend(function: ValueAndGradient, free: Array, curvature: Array, limits: Array, rows: int) -> Optimum:
-    """BFGS from a good start and an estimate of minus the Hessian. If it stalls, the general search takes over."""
+    """BFGS from a good start and an estimate of minus the Hessian. On a stall, L-BFGS-B takes over."""
     value, slope = function(free)
     for _ in range(60 if np.isfinite(value) and np.isfinite(curvature).all() else 0):
         step = _newton_step(curvature, slope, free, limits)
@@ -93,31 +90,26 @@ def ascend_all(
     function: ValueAndGradient,
     starts: list[Array],
     limits: Array,
-    plan: Plan,
-    inputs: Array,
     at: Callable[[Array], Setting],
     evidence_at: Callable[[Array], Evidence | None],
 ) -> Optimum:
     """The best of the ascents from `starts`."""
-    found = []
+    found, rows = [], len(at(starts[0]).residual)
     for free in starts:
-        evidence = evidence_at(free)
-        if evidence is None:
-            continue
-        if evidence.factor.method == "exact":
-            curvature = information(plan, inputs, at, free, evidence)
-        else:
-            # The noise is measured by every row, and the rest only by as many as the kernel can tell apart.
-            here = np.mean(at(free).noise)
-            shares = [
-                np.mean(at(shifted).noise) / here - 1 if here else 0.0
-                for shifted in free + _SHIFT * np.eye(len(free))
-            ]
-            curvature = 30 * np.eye(len(free)) + np.outer(shares, shares) * len(inputs) / (2 * _SHIFT**2)
-        del evidence
-        found.append(ascend(function, free, curvature, limits, len(inputs)))
-    return (
-        max(found, key=lambda optimum: optimum.value)
-        if found
-        else maximise(function, starts, limits, len(inputs))
-    )
+        if (curvature := _curvature(at, free, evidence_at(free))) is not None:
+            found.append(ascend(function, free, curvature, limits, rows))
+    if not found:
+        return maximise(function, starts, limits, rows)
+    return max(found, key=lambda optimum: optimum.value)
+
+
+def _curvature(at: Callable[[Array], Setting], free: Array, evidence: Evidence | None) -> Array | None:
+    if evidence is None:
+        return None
+    neighbours = [at(shifted) for shifted in free + _SHIFT * np.eye(len(free))]
+    if evidence.factor.method == "exact":
+        return information(evidence, at(free), neighbours)
+    # The noise is measured by every row, and all else by only as many as the kernel can tell apart.
+    here = np.mean(at(free).noise)
+    shares = [(np.mean(there.noise) - here) / np.mean(evidence.noise) / _SHIFT for there in neighbours]
+    return 30 * np.eye(len(free)) + np.outer(shares, shares) * evidence.solved.size / 2

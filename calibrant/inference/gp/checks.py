@@ -16,13 +16,14 @@ _SAME_OUTPUT = 1e-6
 
 
 def as_points(values: Any, columns: int | None = None) -> Array:
-    """Finite inputs with a row per point. A flat array is one column, or one point where `columns` is more."""
+    """Finite inputs, a row per point. A flat array is one column, or one point if `columns` is more."""
     points = as_floats(values, "The inputs")
     if points.ndim < 2:
         points = points.reshape((-1, 1) if columns in (None, 1) else (1, -1))
     if points.ndim != 2 or not points.shape[1] or columns not in (None, points.shape[1]):
         raise InputError(
-            f"The inputs must have a row per point and {columns or 'one or more'} column(s), not shape {np.shape(values)}."
+            f"The inputs must have a row per point and {columns or 'one or more'} column(s), "
+            f"not shape {np.shape(values)}."
         )
     if np.count_nonzero(np.isfinite(points)) < points.size:
         raise InputError(
@@ -55,7 +56,7 @@ def as_weights(values: Any, outputs: int) -> Array:
 
 
 def refuse_conflicts(inputs: Array, y: Array, noise: Noise) -> None:
-    """Refuse rows without noise that give one input two values. Noisy duplicates need no care: a GP pools them."""
+    """Refuse rows without noise that give one input two values. A GP pools noisy duplicates by itself."""
     exact = np.flatnonzero(np.broadcast_to(np.equal(noise, 0), len(inputs)))
     if len(exact) < 2:
         return

@@ -1,6 +1,6 @@
 """Outputs with covariance tasks[s, t] K[i, j], each with noise of its own, so that they inform one another.
 
-Both solvers give `solved`, the inverse covariance times y, with shape (n, outputs) and zeros where y is missing.
+`solved` is the inverse covariance times y, with shape (n, outputs) and zeros where y is missing.
 """
 
 from abc import ABC, abstractmethod

@@ -13,9 +13,9 @@ from calibrant.inference.gp.checks import as_points
 
 
 def read_rows(raw: Any, *, several: bool = False) -> Data:
-    """`(X, y)` or `(X, y, noise_sd)`, row by row in the order given; with `several`, y has a column per output.
+    """`(X, y)` or `(X, y, noise_sd)`, in the order given; with `several`, y has a column per output.
 
-    The covariates are `inputs`, their column means `centre`, and the `known` noise variance, a scalar or like y.
+    The covariates are `inputs`, their column means `centre`, and the `known` noise variance.
     """
     if not isinstance(raw, tuple | list) or len(raw) not in (2, 3) or not np.ndim(raw[0]):
         raise InputError("A Gaussian process takes its data as (X, y), or as (X, y, noise_sd).")

@@ -14,7 +14,7 @@ from calibrant.inference.gp.factor import Factor, Noise, Solver, add_diagonal, c
 from calibrant.inference.gp.kernel import Plan
 
 NUGGET = 1e-12
-"""The least noise variance, as a share of the squared amplitudes. Below it rounding would decide the answer."""
+"""The least noise variance, as a share of the squared amplitudes. Below it rounding would rule."""
 
 
 class Slopes(NamedTuple):
@@ -26,7 +26,7 @@ class Slopes(NamedTuple):
 
 
 class Trend:
-    """The regressors Phi of a kernel's linear terms, scaled so that their coefficients are standard normal."""
+    """The regressors Phi of a kernel's linear terms, scaled to standard normal coefficients."""
 
     def __init__(self, plan: Plan, theta: Array) -> None:
         columns, self._amplitudes, self._scales = plan.regressors.T
@@ -47,7 +47,7 @@ class Trend:
 
 
 class Evidence:
-    """Checked rows under given hyperparameters. The columns of `y`, shape (n, outputs), are independent copies.
+    """Checked rows under given hyperparameters. `y` has shape (n, outputs), with independent columns.
 
     `solved` is K^-1 y. With a trend, its coefficients have posterior mean `coefficients` and covariance
     `spread` times its transpose, and K^-1 = B^-1 - `leverage` times its transpose.
@@ -65,6 +65,7 @@ class Evidence:
         factor: Factor | None = None,
     ) -> None:
         self._theta, self._noise, self._nugget, self._copies = theta, noise, nugget, y.shape[1]
+        self.plan, self.inputs = plan, inputs
         self._amplitudes = (plan.curved if len(plan.curved.table) else plan.terms).amplitudes
         self.floor = nugget * float(theta[self._amplitudes] @ theta[self._amplitudes])
         self.noise = np.hypot(noise, self.floor)

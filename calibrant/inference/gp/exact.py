@@ -34,8 +34,8 @@ class Exact(Solver):
     def choose(self, terms: Terms, inputs: Array, noise: Noise) -> Solver:
         if len(inputs) > MOST_ROWS:
             raise InputError(
-                f"An exact GP on {len(inputs):,} rows needs {16e-9 * len(inputs) ** 2:,.1f} GB, and its limit is "
-                f'{MOST_ROWS:,} rows; use solver="ski" for up to three inputs, or solver="fitc" for more.'
+                f"An exact GP on {len(inputs):,} rows needs {16e-9 * len(inputs) ** 2:,.1f} GB, and its "
+                f'limit is {MOST_ROWS:,} rows; use solver="ski" for up to three inputs, or solver="fitc".'
             )
         return self
 
@@ -101,7 +101,7 @@ class CholeskyFactor(RootFactor):
 
 
 class BorderedFactor(RootFactor):
-    """A factor with rows added: L = [[base, 0], [bridge', corner]]. The base keeps its structure and speed."""
+    """A factor with rows added: L = [[base, 0], [bridge', corner]]. The base keeps its speed."""
 
     def __init__(self, base: RootFactor, added: Array, bridge: Array, corner: Array) -> None:
         self._base, self._added, self._bridge, self._corner = base, added, bridge, corner

@@ -93,7 +93,7 @@ class Solver(Storable):
     """A way to factorise, with its settings."""
 
     def choose(self, terms: Terms, inputs: Array, noise: Noise) -> "Solver":
-        """The solver that does the work. One that cannot take this problem refuses it, and computes nothing."""
+        """The solver that does the work. One that cannot take this problem refuses it at once."""
         return self
 
     def factor(self, covariance: Covariance, inputs: Array, noise: Noise) -> Factor:
@@ -137,7 +137,7 @@ def is_common(noise: Noise) -> bool:
 
 
 def remember_last[R](prepare: Callable[..., R]) -> Callable[..., R]:
-    """Keep the last result of `prepare(inputs, *settings)`, since a search passes the same inputs each time."""
+    """Keep the last result of `prepare(inputs, *settings)`, as a search repeats its inputs."""
     last: tuple[Array, tuple[Any, ...], R] | None = None
 
     @wraps(prepare)

@@ -43,8 +43,8 @@ class Inducing(Solver):
     def choose(self, terms: Terms, inputs: Array, noise: Noise) -> Solver:
         if 4 * self.points * len(inputs) > MOST_ENTRIES:
             raise InputError(
-                f"{len(inputs):,} rows leave memory for {MOST_ENTRIES // (4 * len(inputs)):,} inducing points, "
-                f'not {self.points:,}; use fewer, or solver="ski" for up to three inputs.'
+                f"{len(inputs):,} rows leave memory for {MOST_ENTRIES // (4 * len(inputs)):,} inducing "
+                f'points, not {self.points:,}; use fewer, or solver="ski" for up to three inputs.'
             )
         return self
 

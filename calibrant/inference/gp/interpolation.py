@@ -24,7 +24,9 @@ class Interpolation:
         ]
         self._shape, self._size = np.array(shape), prod(shape)
         self._positions = np.ascontiguousarray((inputs - low) / steps)
-        self._gram = core.gram(self._positions, self._shape)
+        # In the order of their cells, successive rows add to the same few entries.
+        cells = np.ravel_multi_index(self._positions.T.astype(np.int64), shape)
+        self._gram = core.gram(self._positions[np.argsort(cells)], self._shape)
 
     def spread(self, rows: Array) -> Array:
         """W' rows."""

@@ -46,7 +46,7 @@ class Plan(NamedTuple):
 
 @dataclass(frozen=True)
 class Kernel(Storable):
-    """The form of a covariance function. `theta` is its hyperparameters end to end, in the order of `names`."""
+    """The form of a covariance function. `theta` is its hyperparameters, in the order of `names`."""
 
     def __add__(self, other: "Kernel") -> "Kernel":
         return KernelSum(self, other) if isinstance(other, Kernel) else NotImplemented

@@ -22,7 +22,7 @@ _conditioned: WeakKeyDictionary[Fit, GP] = WeakKeyDictionary()
 
 
 class Predictive:
-    """The distribution of m + f, for a fit whose law is a GP around `mean_function(values, centred inputs)`."""
+    """m + f, for a fit whose law is a GP around `mean_function(values, centred inputs)`."""
 
     def __init__(self, fit: Fit, mean_function: Callable[[Values, Tensor], Tensor]) -> None:
         self._fit, self._data, self._mean_function = fit, fit.data, mean_function

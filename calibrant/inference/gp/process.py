@@ -55,7 +55,8 @@ class GP:
         self.theta, self._plan = as_floats(theta, "theta"), kernel.plan(self.X.shape[1])
         if self.theta.shape != (self._plan.size,) or not ((self.theta > 0) & (self.theta < np.inf)).all():
             raise InputError(
-                f"theta must be {self._plan.size} positive numbers, for {', '.join(kernel.names)}, not {self.theta}."
+                f"theta must be {self._plan.size} positive numbers, for {', '.join(kernel.names)}, "
+                f"not {self.theta}."
             )
         refuse_conflicts(self.X, self.y, self.noise)
         outputs = self.y.reshape(len(self.X), -1)
@@ -114,7 +115,7 @@ class GP:
         return mean, sd
 
     def joint(self, points: Any, wrts: Sequence[Wrt] = ((),)) -> tuple[Array, Array]:
-        """The mean and covariance of all the points under the first of `wrts`, then under the next, and so on."""
+        """The mean and covariance of the points under the first of `wrts`, then the next, and so on."""
         points, wrts = self._read(points, ())[0], [self._read(points, wrt)[1] for wrt in wrts]
         check_count("The number of values taken jointly", len(points) * len(wrts), 1, MOST_JOINT)
         removed, added = map(np.hstack, zip(*(self._factor.roots(points, wrt) for wrt in wrts), strict=True))
@@ -197,7 +198,8 @@ class GP:
             if not self._plan.terms.differentiable(wrt):
                 order, needed = (("first", 1.5), ("second", 2.5))[len(wrt) - 1]
                 raise InputError(
-                    f"The kernel {self.kernel} is too rough for a {order} derivative; use Matern({needed}) or RBF()."
+                    f"The kernel {self.kernel} is too rough for a {order} derivative; "
+                    f"use Matern({needed}) or RBF()."
                 )
             self._allowed.add(wrt)
         return as_points(points, columns), wrt

@@ -65,15 +65,7 @@ class Search:
         return evidence.log_density, np.append(slopes.theta * theta, by_noise)
 
     def climb(self, starts: list[Array]) -> Array:
-        return ascend_all(
-            self.value_and_gradient,
-            starts,
-            self.limits,
-            self.plan,
-            self.inputs,
-            self._setting,
-            self._evidence,
-        ).free
+        return ascend_all(self.value_and_gradient, starts, self.limits, self._setting, self._evidence).free
 
     def starts(self) -> list[Array]:
         """Where a search on all the rows should begin."""

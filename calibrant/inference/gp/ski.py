@@ -77,7 +77,7 @@ class SKI(Solver):
         elif (
             len(self.shape(columns)) != columns or prod(self.shape(columns)) * 7**columns > _MOST_GRAM_ENTRIES
         ):
-            lacking = f"a size for each of the {columns} axes, and at most {_MOST_GRAM_ENTRIES // 7**columns:,} nodes"
+            lacking = f"a size per axis, and at most {_MOST_GRAM_ENTRIES // 7**columns:,} nodes in all"
         else:
             return self
         raise InputError(f'The SKI solver needs {lacking}; solver="fitc" does not.')
@@ -147,7 +147,7 @@ class InterpolatedFactor(Factor):
         return features, solve_lower(self._lower, features)
 
     def gradient(self, solved: Array, copies: int) -> tuple[Array, Noise]:
-        # `learned` is R' W' B^-1 W R = I - M^-1, and `faint` its diagonal on the other modes, over eigenvalues.
+        # `learned` is R' W' B^-1 W R on the leading modes, and `faint` the diagonal of W' B^-1 W on the rest.
         learned = add_diagonal(-inverse(self._lower), 1.0)
         faint = self._signal / (1 + self._signal) / np.where(self._values > 0, self._values, 1.0)
         traces = []
@@ -206,7 +206,7 @@ class InterpolatedFactor(Factor):
 
 
 def _circulant(column: Array) -> Array:
-    """The first column of a circulant matrix, of a size that is quick to transform, with this Toeplitz corner."""
+    """The first column of a circulant matrix with this Toeplitz corner, of a size quick to transform."""
     padding = 2 * fft.next_fast_len(len(column), real=True) - 2 * len(column) + 1
     return np.concatenate([column, np.zeros(padding), column[:0:-1]])
 

@@ -45,11 +45,11 @@ _ROUNDER = 1.5 * 2.0**52
 _SINE = tuple((-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(10, -1, -1))
 
 # Reference counting would cost more than the arithmetic, so the functions that allocate nothing go without.
-_inlined = kernel(cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+inlined = kernel(cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 called = kernel(cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 
 
-@_inlined
+@inlined
 def _sin_pi(v: Lanes) -> Lanes:
     """sin(pi v) for |v| <= 1/2."""
     series = broadcast(0.0)
@@ -71,7 +71,7 @@ def _wave(cycles: Lanes, order: int) -> Lanes:
     return sign * (1.0 - 2.0 * sine * sine)
 
 
-@_inlined
+@inlined
 def _gap(kind: int, x: Lanes, z: Lanes, frequency: float, in_x: int, in_z: int) -> Lanes:
     """One column's part of s at unit length scale, differentiated `in_x` times in x and `in_z` in z."""
     if kind == LINEAR:
@@ -87,14 +87,14 @@ def _gap(kind: int, x: Lanes, z: Lanes, frequency: float, in_x: int, in_z: int) 
     return sign * (u if order == 1 else broadcast(1.0 if order == 2 else 0.0))
 
 
-@_inlined
+@inlined
 def _decay(kind: int, s: Lanes) -> tuple[Lanes, Lanes]:
     """t and exp(-t), which all of a profile's derivatives share."""
     t = sqrt((4.0 * kind + 2.0) * s) if kind <= MATERN_52 else s
     return t, (t if kind == LINEAR else where(t > _NEGLIGIBLE, 0.0, exp(0.0 - t)))
 
 
-@_inlined
+@inlined
 def _profile(kind: int, t: Lanes, decay: Lanes, order: int) -> Lanes:
     """The profile's derivative in s."""
     if kind == LINEAR:
@@ -112,25 +112,25 @@ def _profile(kind: int, t: Lanes, decay: Lanes, order: int) -> Lanes:
     return where(t > 1e-50, scale * decay / (t if rung == -1 else t * t * t / (1.0 + t)), 0.0)
 
 
-@_inlined
+@inlined
 def _part(table: Array, row: int, column: int, inverse: Array, x: Lanes, z: Lanes, nx: int, nz: int) -> Lanes:
     """`_gap` for one factor and column, at its own length scale and period. `inverse` is 1 / theta."""
     place, period = table[row, SCALES + column], table[row, table.shape[1] // 2 + 1 + column]
     return _gap(table[row, KIND], x, z, inverse[max(period, 0)], nx, nz) * (inverse[place] * inverse[place])
 
 
-@_inlined
+@inlined
 def _ends_term(table: Array, row: int) -> bool:
     return row + 1 == len(table) or table[row + 1, AMPLITUDE] != table[row, AMPLITUDE]
 
 
-@_inlined
+@inlined
 def _variance(table: Array, row: int, theta: Array) -> float:
     place = table[row, AMPLITUDE]
     return theta[place] * theta[place] if place >= 0 else 1.0
 
 
-@_inlined
+@inlined
 def _distance(table: Array, row: int, inverse: Array, x: Array, z: Array, at: int) -> Lanes:
     s = broadcast(0.0)
     for column in range(len(x)):
@@ -140,7 +140,7 @@ def _distance(table: Array, row: int, inverse: Array, x: Array, z: Array, at: in
     return s
 
 
-@_inlined
+@inlined
 def value(table: Array, theta: Array, inverse: Array, x: Array, z: Array, at: int) -> Lanes:
     """The covariance of the eight points `x`, shape (columns, 8), with those from flat index `at` of `z`."""
     result, product = broadcast(0.0), broadcast(1.0)
@@ -190,7 +190,7 @@ def derivative(
     return result
 
 
-@_inlined
+@inlined
 def _leibniz(work: Array, left: int, right: int, bits: int, held: int) -> Lanes:
     """The sum over the ways to share `bits` between two factors, where the left one takes `held`."""
     result = broadcast(0.0)
@@ -223,7 +223,7 @@ def reciprocals(theta: Array) -> Array:
     return inverse
 
 
-@_inlined
+@inlined
 def _take_row(points: Array, i: int, blocks: Array, extent: int, x: Array) -> int:
     """Put in `x` the points that row i of a result pairs with `blocks`; return that row's length."""
     for column in range(len(x)):
@@ -231,7 +231,7 @@ def _take_row(points: Array, i: int, blocks: Array, extent: int, x: Array) -> in
     return i + 1 if extent == LOWER else len(blocks) * WIDTH
 
 
-@_inlined
+@inlined
 def _take_block(blocks: Array, at: int, x: Array) -> None:
     for column in range(len(x)):
         store(x, column * WIDTH, load(blocks, at + column * WIDTH))
@@ -241,7 +241,7 @@ def _take_block(blocks: Array, at: int, x: Array) -> None:
 def fill(
     table: Array, theta: Array, left: Array, right: Array, subsets: Array | None, extent: int, out: Array
 ) -> None:
-    """out[i, j] = k(left[i], right[j]) or a derivative; for j <= i if LOWER; k(right[j], right[j]) if DIAGONAL."""
+    """out[i, j] = k(left[i], right[j]) or a derivative: for j <= i if LOWER, and with i = j if DIAGONAL."""
     inverse, blocks, work = reciprocals(theta), in_blocks(right), derivative_work()
     columns, width = right.shape[1], out.shape[1]
     x = np.empty((columns, WIDTH))
@@ -303,7 +303,7 @@ def pull_back(table: Array, theta: Array, left: Array, right: Array, weights: Ar
     return inverse
 
 
-@_inlined
+@inlined
 def _pull_factor(
     table: Array, row: int, inverse: Array, x: Array, z: Array, at: int, by_s: Lanes, by_log: Array
 ) -> None:
@@ -320,6 +320,6 @@ def _pull_factor(
                 )
 
 
-@_inlined
+@inlined
 def _add(sums: Array, place: int, amount: Lanes) -> None:
     store(sums, place * WIDTH, load(sums, place * WIDTH) + amount)

@@ -12,7 +12,8 @@ from calibrant.inference.kernels.lanes import WIDTH, Lanes, broadcast, load, sqr
 def _times(
     matrix: Array, at: int, rows: int, size: int, vector: Array, first: int, out: Array, to: int
 ) -> None:
-    """out[to:] = the (rows, size) matrix from flat index `at`, times vector[first:]. Four rows go together."""
+    """out[to:] = the (rows, size) matrix from flat index `at`, times vector[first:]."""
+    # Four rows go together, so up to three places after the result are overwritten.
     for row in range(0, rows, 4):
         starts = (
             at + row * size,

@@ -8,16 +8,15 @@ nodes around it. W'W is stored by band, with shape (size, BAND) for each axis in
 import numpy as np
 
 from calibrant.inference.arrays import Array
+from calibrant.inference.kernels.gp_covariance import inlined
 from calibrant.inference.kernels.jit import kernel
 
 BAND = 7
 
-_inlined = kernel(cache=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
-
 type Cubic = tuple[float, float, float, float]
 
 
-@_inlined
+@inlined
 def _stencil(positions: Array, shape: Array, row: int, back: int) -> tuple[int, int, int, Cubic]:
     """On the axis `back` from the end: its size, the first node used, how many are, and their weights."""
     axis = len(shape) - back
@@ -64,7 +63,7 @@ def gather(positions: Array, shape: Array, grid: Array) -> Array:
     return values
 
 
-@_inlined
+@inlined
 def _pair(first: int, count: int, weights: Cubic, pair: int) -> tuple[int, float]:
     """One of a stencil's count^2 pairs of nodes: its place in the axis's band, and its weight."""
     if count == 1:
@@ -92,7 +91,7 @@ def gram(positions: Array, shape: Array) -> Array:
     return bands
 
 
-@_inlined
+@inlined
 def _neighbours(shape: Array, back: int, place: int) -> tuple[int, int]:
     """The two nodes that a place in an axis's band couples. Where one is off the grid the band holds zero."""
     if len(shape) < back:

@@ -23,7 +23,7 @@ _MOST_DENSE_TERMS = 4000
 class GaussianProcessLaw(Law):
     """y = mean + f(inputs) + e, with f ~ GP(0, kernel at theta) and e normal with variance `noise`.
 
-    `inputs` has shape (n, d) and may not depend on parameters. `mean` and `noise` are scalars or have shape (n,).
+    `inputs`, shape (n, d), may not depend on parameters. `mean` and `noise` are scalars or of shape (n,).
     """
 
     kernel: Kernel
@@ -106,16 +106,8 @@ def ascend_law(objective: Objective, starts: list[Array]) -> Optimum:
         _, residual, noise = (law := law_at(free)).rows(y)
         return Setting(law.theta, noise, residual[:, None])
 
-    inputs = (first := law_at(starts[0])).rows(y)[0]
-    plan = first.kernel.plan(inputs.shape[1])
     return ascend_all(
-        objective.loglik_gradient,
-        starts,
-        layout.limits,
-        plan,
-        inputs,
-        setting,
-        lambda free: law_at(free).evidence(y),
+        objective.loglik_gradient, starts, layout.limits, setting, lambda free: law_at(free).evidence(y)
     )
 
 

@@ -1,6 +1,7 @@
 """Observations of several correlated Gaussian processes on the same inputs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,21 +14,31 @@ from calibrant.inference.gp.process import covariance_root
 from calibrant.inference.laws.base import Gradient, Law
 
 _CHUNK = 1024
+_NUGGET = 1e-10
+"""The least noise variance, as a share of scale^2."""
 
 
 @dataclass(frozen=True, eq=False)
 class MultiOutputLaw(Law):
     """y[i, s] = mean[s] + f_s(inputs[i]) + e[i, s], with cov(f_s(x), f_t(z)) = tasks[s, t] kernel(x, z).
 
-    The e are independent and normal, with variances `noise` of the shape of y.
+    `tasks` has sds `scale`, and the `partial` correlations of the pairs (0, 1), (0, 2), ..., (1, 2), ...
+    The e are independent and normal, with variance known + noise[s]^2; `known` is a scalar or like y.
     """
 
     kernel: Kernel
     theta: Tensor
     inputs: Tensor
-    tasks: Tensor
+    scale: Tensor
+    partial: Tensor
     mean: Tensor
     noise: Tensor
+    known: Tensor
+
+    @cached_property
+    def tasks(self) -> Array:
+        root = self.scale[:, None] * self._partials * self._left
+        return root @ root.T
 
     def log_density(self, y: Array) -> float:
         try:
@@ -40,12 +51,15 @@ class MultiOutputLaw(Law):
             solution = self._solve(y)
         except SingularCovariance:
             return -np.inf, {}
-        by_kernel, by_tasks, by_noise = solution.gradient()
+        by_kernel, by_tasks, by_variance = solution.gradient()
+        by_variance = by_variance / self._variance
+        by_log_scale = 2 * (by_tasks * self.tasks).sum(axis=1) + 2 * self._floor**2 * by_variance.sum(axis=0)
         return solution.log_density, {
             "theta": self._covariance.lower_gradient(self.inputs, by_kernel),
-            "tasks": by_tasks,
+            "scale": by_log_scale / self.scale,
+            "partial": self._pull_partials(by_tasks * np.outer(self.scale, self.scale)),
             "mean": solution.solved.sum(axis=0),
-            "noise": by_noise,
+            "noise": 2 * self.noise * (by_variance * (self.known + self.noise**2)).sum(axis=0),
         }
 
     def log_density_terms(self, y: Array) -> Array:
@@ -53,9 +67,9 @@ class MultiOutputLaw(Law):
         return np.full(len(y), np.nan)
 
     def simulate(self, n: int, rng: np.random.Generator) -> Array:
-        signal, errors = rng.standard_normal((2, *self.noise.shape))
+        signal, errors = rng.standard_normal((2, *self._variance.shape))
         root = covariance_root(self._covariance.matrix(self.inputs, self.inputs))
-        return self.mean + root.T @ signal @ covariance_root(self.tasks) + np.sqrt(self.noise) * errors
+        return self.mean + root.T @ signal @ covariance_root(self.tasks) + np.sqrt(self._variance) * errors
 
     def predict(self, y: Array, points: Array, combinations: Array) -> tuple[Array, Array]:
         """Means and sds, shape (points, k), of mean + f weighted by each of k columns of `combinations`."""
@@ -78,7 +92,34 @@ class MultiOutputLaw(Law):
     def _covariance(self) -> Covariance:
         return self.kernel.at(self.theta, self.inputs.shape[1])
 
+    @property
+    def _floor(self) -> Array:
+        return _NUGGET * self.scale**2
+
+    @cached_property
+    def _variance(self) -> Array:
+        return np.hypot(self.known + self.noise**2, self._floor) * np.ones((len(self.inputs), 1))
+
+    @cached_property
+    def _partials(self) -> Array:
+        """Below a diagonal of ones. Times `_left`, this is the Cholesky factor of the correlations."""
+        matrix = np.eye(len(self.scale))
+        matrix.T[np.triu_indices(len(matrix), 1)] = self.partial
+        return matrix
+
+    @cached_property
+    def _left(self) -> Array:
+        """The sd that each output has left once the outputs before each column are known."""
+        shares = np.sqrt(1 - np.tril(self._partials, -1) ** 2)
+        return np.cumprod(shares, axis=1) / shares
+
+    def _pull_partials(self, by_correlation: Array) -> Array:
+        root, pairs = self._partials * self._left, np.triu_indices(len(self.scale), 1)
+        by_root = 2 * by_correlation @ root
+        later = (by_root * root) @ np.tri(len(root), k=-1)
+        return (by_root * self._left).T[pairs] - later.T[pairs] * self.partial / (1 - self.partial**2)
+
     def _solve(self, y: Array) -> Coregional:
         return coregional(
-            self._covariance.matrix(self.inputs, self.inputs), self.tasks, y - self.mean, self.noise
+            self._covariance.matrix(self.inputs, self.inputs), self.tasks, y - self.mean, self._variance
         )
