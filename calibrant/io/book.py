@@ -34,7 +34,7 @@ class Book:
         if not self.path.is_dir():
             # A fault of the whole file is refused once, and not reported against each of its series.
             self._wide = SeriesFile(self.path, **how)
-            _ = self._wide.dates
+            self._wide.dates()
             self._names_in(self._wide)
             return
         left_out = {file.expanduser().resolve() for file in leave_out}

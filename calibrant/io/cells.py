@@ -215,16 +215,22 @@ def _parquet(content: bytes) -> Grid:
 
     file = pq.ParquetFile(io.BytesIO(content))
     _check_size(rows=file.metadata.num_rows, columns=file.metadata.num_columns)
-    stored = file.read()
+    stored = pd.read_parquet(io.BytesIO(content))
+    if not isinstance(stored.index, pd.RangeIndex):
+        stored = stored.reset_index(names=[name or "" for name in stored.index.names], allow_duplicates=True)
     index = pd.RangeIndex(1, len(stored) + 1)
-    names: list[str] = []
-    columns = {}
-    for name, column in zip(stored.column_names, stored.columns, strict=True):
-        if pa.types.is_nested(column.type):
-            continue
-        text = column.cast(pa.large_string())
-        if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-            text = pc.replace_substring_regex(text, r"^(-?\d+\.\d+)$", r"\1e0")
-        columns[len(names)] = pd.array(text.fill_null(""), "str")
-        names.append("" if name.startswith("__index_level_") else name)
-    return Grid(pd.DataFrame(columns, index, copy=False), pd.Series(len(names), index), names=tuple(names))
+    columns = {at: _column_as_text(column) for at, (_, column) in enumerate(stored.items())}
+    names = tuple(
+        " ".join(map(str, name)).strip() if isinstance(name, tuple) else str(name) for name in stored
+    )
+    return Grid(pd.DataFrame(columns, index, copy=False), pd.Series(len(names), index), names=names)
+
+
+def _column_as_text(column: pd.Series) -> pd.api.extensions.ExtensionArray:
+    values = pa.array(column.dt.to_timestamp() if isinstance(column.dtype, pd.PeriodDtype) else column)
+    if pa.types.is_nested(values.type) or pa.types.is_binary(values.type):
+        values = pa.nulls(len(values))
+    text = values.cast(pa.large_string())
+    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        text = pc.replace_substring_regex(text, r"^(-?\d+\.\d+)$", r"\1e0")
+    return pd.array(text.fill_null(""), "str")

@@ -18,6 +18,7 @@ from calibrant.io.vocabulary import key, stem
 SAMPLE_CELLS = 20
 KLINE_COLUMNS, KLINE_CLOSE = 12, 4
 TICKER = re.compile(r"[A-Z0-9.^=-]{1,10}")
+SERIAL = re.compile(r"[2-5][0-9]{4}")
 EPOCH = re.compile(r"1\d{9}(?:\d{3}){0,3}(?:\.\d*)?")
 
 
@@ -43,13 +44,32 @@ class Columns:
             return self._named(self.date_column, "--date-column")
         every = range(len(self.table.names))
         named = [at for at in every if self._is_called(at, vocabulary.DATE)]
-        shaped = [at for at in every if self._holds_dates(at)]
+        shaped = self._dated
         timed = [at for at in every if self._is_called(at, vocabulary.TIME)]
         # Of several, the one that changes from row to row, and not the day of the download.
         for candidates in ([at for at in named if at in shaped], shaped, named, timed):
             if candidates:
                 return max(candidates, key=lambda at: len(set(self._samples[at])) > 1)
-        return 0 if self._samples[0] and all(map(EPOCH.fullmatch, self._samples[0])) else None
+        return next((at for at in every if len(every) > 1 and self._counts_time(at)), None)
+
+    def date_of(self, position: int) -> int | None:
+        """The dates of one series, which in a layout such as Date, A, Date, B are its own."""
+        if self.date is None or self.date_column is not None:
+            return self.date
+        begins = key(self.table.names[self.date])[:4]
+        own = (at for at in self._dated if self.date + 1 < at < position)
+        return max((at for at in own if key(self.table.names[at])[:4] == begins), default=self.date)
+
+    @cached_property
+    def calendar_parts(self) -> list[int]:
+        """The columns of the year, the month and perhaps the day, if they stand apart."""
+        parts = [found[0] for name in ("year", "month", "day") if (found := self.table.find(name))]
+        apart = self.table.find("year") and self.table.find("month") and self.date in parts
+        return parts if apart and not self._dated else []
+
+    @cached_property
+    def _dated(self) -> list[int]:
+        return [at for at in range(len(self.table.names)) if self._holds_dates(at)]
 
     @cached_property
     def clock(self) -> int | None:
@@ -89,7 +109,7 @@ class Columns:
         hollow: dict[str, Source] = {}
         if self.ticker is not None or len(self.assets) < 2:
             return {}
-        taken = {self.date, self.clock, *(source.position for source in self.assets.values())}
+        taken = {self.date, self.clock, *self._dated, *(source.position for source in self.assets.values())}
         for at, name in enumerate(table.names):
             if name and at not in taken and not self._holds_numbers(at):
                 asset, rank = _price_field(name, table.groups[at])
@@ -213,6 +233,14 @@ class Columns:
     def _is_called(self, position: int, names: frozenset[str]) -> bool:
         called = stem(self.table.names[position]) in names
         return called and bool(self._samples[position]) and not self._counts_rows(position)
+
+    def _counts_time(self, position: int) -> bool:
+        """Epoch times or spreadsheet serials under any name: counts of that size, strictly in order."""
+        sample = self._samples[position]
+        serials = len(sample) > 5 and all(map(SERIAL.fullmatch, sample))
+        if not sample or not (serials or all(map(EPOCH.fullmatch, sample))):
+            return False
+        return len(set(np.sign(np.diff(np.array(sample, float))))) <= 1 and len(set(sample)) == len(sample)
 
     def _counts_rows(self, position: int) -> bool:
         texts = self.table.text(position)

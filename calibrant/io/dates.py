@@ -67,7 +67,12 @@ def _from_text(cells: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Seri
     local = days + _duration(3600 * hour + 60 * minute + second)
     utc = local - _duration(np.where(parts["sign"] == "-", -60, 60) * (60 * hours + minutes))
     daily = local.dt.normalize().nunique() == utc.nunique()
-    return local if daily and not utc.equals(utc.dt.normalize()) else utc
+    if daily and not utc.equals(utc.dt.normalize()):
+        return local
+    zoneless = (parts["sign"] == "") & (parts["zone"] == "")
+    if zoneless.any() and (shifted := utc != local).any():
+        raise InputError(f"{quote(cells, shifted)} has an offset and {quote(cells, zoneless)} has none.")
+    return utc
 
 
 def _from_numbers(cells: pd.Series) -> pd.Series:

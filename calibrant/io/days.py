@@ -51,9 +51,11 @@ def parse_days(texts: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Seri
 
 def _fields(text: str) -> tuple[str, str, str, str | None]:
     """Three numbers and their order: "" if the text leaves it open, "named" for 02-Jan-24, None if none."""
-    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
+    text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", re.sub(r"\(\D+\)$", "", text))
     text = re.sub(r"(?i)^(\d{4})\W?q([1-4])$", lambda found: f"{found[1]}-{3 * int(found[2]) - 2}", text)
     tokens = [token for token in re.findall(r"[0-9]+|[^\W\d]+", text) if not FILLERS.fullmatch(token)]
+    if len(tokens) == 4 and tokens[0].isalpha():
+        del tokens[0]  # the day of the week, in any language
     named = [position for position, token in enumerate(tokens) if key(token) in MONTHS]
     numbers = [str(MONTHS.get(key(token), token)) for token in tokens]
     if len(named) < 2 and all(re.fullmatch("[0-9]{1,4}", number) for number in numbers):

@@ -13,7 +13,7 @@ import pandas as pd
 from calibrant.errors import InputError
 from calibrant.io.dates import DATE_SHAPE
 from calibrant.io.numbers import is_missing, looks_like_number
-from calibrant.io.vocabulary import KNOWN, stem
+from calibrant.io.vocabulary import DATE, KNOWN, key, stem
 
 SAMPLE_ROWS = 200
 SAMPLE_COLUMNS = 64
@@ -21,6 +21,7 @@ SAMPLE_COLUMNS = 64
 type Row = Sequence[str]
 
 _DATE = re.compile(DATE_SHAPE)
+_TOTAL = re.compile(r"(?i)(?:^| )(?:(?:sub)?total|average):?$")
 
 
 def looks_like_date(cell: str) -> bool:
@@ -59,7 +60,7 @@ def find_layout(cells: pd.DataFrame) -> Layout:
 
     while header is not None and start - 1 > header and is_record(sample[start - 1]):
         start -= 1
-    records = _records(cells, anchored, anchor, dated, start, header)
+    records = _records(cells, anchored, anchor, dated, start)
     if header is None:
         return Layout(None, ("",) * cells.shape[1], ("",) * cells.shape[1], records)
     above = cells.iloc[:start].to_numpy().tolist()
@@ -117,23 +118,29 @@ def _header(above: list[Row], figures: list[int], known_only: bool = False) -> i
     return max(scores)[-1] if scores else None
 
 
-def _records(
-    cells: pd.DataFrame, anchored: pd.Series, anchor: int, dated: bool, start: int, header: int | None
-) -> pd.Index:
-    """The lines from `start` to the footer, less repeated headers and the titles between sections."""
+def _records(cells: pd.DataFrame, anchored: pd.Series, anchor: int, dated: bool, start: int) -> pd.Index:
+    """The lines from `start` to the footer, less repeated headers, totals and the titles between sections."""
     keep = anchored.to_numpy(copy=True, dtype=bool)
     last = len(keep) - 1 - keep[::-1].argmax()
     keep[:start] = False
     odd = (~keep).nonzero()[0]
     odd = odd[odd >= start]
-    names = None if header is None else cells.iloc[header, :SAMPLE_COLUMNS].tolist()
+    above = [list(map(key, row)) for row in cells.iloc[:start, :SAMPLE_COLUMNS].to_numpy().tolist()]
     for at, row in zip(odd, cells.iloc[odd, :SAMPLE_COLUMNS].to_numpy().tolist(), strict=True):
-        has_values = row != names and any(map(is_value, row))
-        if at < last:
-            keep[at] = has_values or (not dated and row != names)
-        else:
-            mistyped = row[anchor][:1].isdigit() or (not dated and is_missing(row[anchor]))
+        if (any(row[:anchor] + row[anchor + 1 :]) or not dated) and list(map(key, row)) in above:
+            continue
+        if _TOTAL.search(row[anchor]) or _TOTAL.search(row[0]):
+            continue
+        has_values = any(map(is_value, row))
+        if at > last:
+            # The first of several series, each with its own dates, may end before the others.
+            others = any(map(looks_like_date, row)) and any(map(looks_like_number, row))
+            mistyped = row[anchor][:1].isdigit() or (is_missing(row[anchor]) and (others or not dated))
             keep[at] = has_values and mistyped and keep[at - 1]
+        elif not has_values and stem(row[anchor]) in DATE and sum(map(bool, row)) > 1:
+            raise InputError(f"a table with other columns starts on line {cells.index[at]}; keep one table.")
+        else:
+            keep[at] = has_values or not dated
     return cells.index[keep]
 
 

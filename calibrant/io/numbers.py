@@ -47,7 +47,7 @@ def present(texts: pd.Series) -> pd.Series:
     """The cells that hold something, with full-width characters and odd spaces made plain."""
     texts = texts.dropna().astype("str")
     if not texts.str.isascii().all():
-        texts = texts.str.normalize("NFKC")
+        texts = texts.str.normalize("NFKC").map(_with_ascii_digits).astype("str")
     texts = texts.str.strip()
     return texts[~texts.str.fullmatch(MISSING)]
 
@@ -92,6 +92,10 @@ def quote(cells: pd.Series, where: pd.Series) -> str:
     """The first of the marked cells and its line, for a message."""
     line = where.idxmax()
     return f"{cells[line][:40]!r} on line {line}"
+
+
+def _with_ascii_digits(cell: str) -> str:
+    return cell if cell.isascii() else "".join(str(unicodedata.decimal(sign, sign)) for sign in cell)
 
 
 def _bare(cells: pd.Series) -> pd.Series:

@@ -11,6 +11,7 @@ import pandas as pd
 from calibrant.errors import CalibrantWarning, InputError, check_choice
 from calibrant.io.atomic import PathLike
 from calibrant.io.columns import Columns, Source
+from calibrant.io.dates import parse_dates
 from calibrant.io.kinds import KINDS, infer_kind
 from calibrant.io.oddities import gap_notes, jump_notes, when
 from calibrant.io.reading import Reading, joint_returns
@@ -74,20 +75,26 @@ class SeriesFile:
         self.kind, self.dayfirst = kind, dayfirst
         self.table = read_table(path, decimal=decimal, sheet=sheet, encoding=encoding)
         self.columns = Columns(self.table, date_column, returns=kind not in (None, "price"))
+        self._dates: dict[int, pd.Series] = {}
 
     @property
     def assets(self) -> list[str]:
         """The names of the file's series."""
         return list(self.columns.assets)
 
-    @cached_property
-    def dates(self) -> pd.Series | None:
-        """Each record's date, by line number."""
-        if self.columns.date is None:
-            return None
-        stamps = self.table.dates(self.columns.date, self.dayfirst, self.columns.clock)
-        days = stamps.dt.normalize()
-        return days if days.nunique() == stamps.nunique() else stamps
+    def dates(self, position: int = 0) -> pd.Series | None:
+        """The date of each record of a column, by line number."""
+        at = self.columns.date_of(position)
+        if at is not None and at not in self._dates:
+            if parts := self.columns.calendar_parts:
+                year, *rest = map(self.table.text, parts)
+                with self.table.naming(at):
+                    stamps = parse_dates(year.str.cat(rest, sep="-"))
+            else:
+                stamps = self.table.dates(at, self.dayfirst, self.columns.clock)
+            days = stamps.dt.normalize()
+            self._dates[at] = days if days.nunique() == stamps.nunique() else stamps
+        return None if at is None else self._dates[at]
 
     def returns(self, column: str | None = None) -> Reading:
         return self.levels(column).as_returns()
@@ -95,7 +102,7 @@ class SeriesFile:
     def levels(self, column: str | None = None) -> Reading:
         """The prices of a series or, if the file holds returns, its decimal log returns."""
         name, source = self.columns.choose(column)
-        table, position, dates = self._records_of(source), source.position, self.dates
+        table, position, dates = self._records_of(source), source.position, self.dates(source.position)
         heading = self.columns.full_name(position)
         label = f"{heading!r} ({name})" if source.ticker or name not in heading else repr(heading)
         numbers = table.numbers(position)

@@ -29,16 +29,26 @@ LAYOUTS = {
     "separator line": ("sep=;\nDatum;Eröffnung;Schlusskurs", "{d};1,5;{c} €", ";;\n;;"),
     "spaces": ("Date   Close", "  {d}   {p}", ""),
     "markdown": ("| Date | Close |\n|---|---|", "| {d} | {p} |", ""),
-    "stooq": ("<TICKER>,<PER>,<DATE>,<TIME>,<CLOSE>,<VOL>", "A.US,D,{k},000000,{p},9", ""),
+    "stooq": ("<TICKER>,<PER>,<DATE>,<TIME>,<CLOSE>,<VOL>", "A.US,D,{d:%Y%m%d},000000,{p},9", ""),
     "semicolons in text": ("Date,Close,Note", "{d},{p},a;b;c;d", ""),
     "empty adjusted close": ("Date,Close,Adj Close", "{d},{p},", ""),
+    "year, month and day": ("Year,Month,Day,Gold", "{d:%Y,%m,%d},{p}", ""),
+    "serial dates": ("x,Gold", "{s},{p}", ""),
+    "dates of its own": ("Date,Volume,Date,Close", "2020-01-02,1,{d},{p}", ""),
+    "subtotals": ("Date,Close", "{d},{p}\nDaily total,3", ""),
     "closing time": ("Date\tClose", "{d} 16:00:00\t{p}", ""),
 }
 
 
 def lay_out(prices, head="Date,Close", row="{d},{p}", foot=""):
     rows = [
-        row.format(i=i, d=day.date(), k=f"{day:%Y%m%d}", p=price, c=str(price).replace(".", ","))
+        row.format(
+            i=i,
+            d=day.date(),
+            s=(day - pd.Timestamp("1899-12-30")).days,
+            p=price,
+            c=str(price).replace(".", ","),
+        )
         for i, (day, price) in enumerate(prices.items())
     ]
     return "\n".join([head, *rows, foot])
@@ -124,6 +134,19 @@ def test_parquet(zone, prices, tmp_path):
     assert_same(cb.read_prices(tmp_path / "p.parquet"), prices)
 
 
+def test_parquet_with_periods_and_bytes(prices, tmp_path):
+    prices.to_period("D").to_frame().assign(blob=b"\xff").to_parquet(tmp_path / "p.parquet")
+    assert_same(cb.read_prices(tmp_path / "p.parquet"), prices)
+
+
+def test_series_with_dates_of_their_own(write):
+    file = SeriesFile(
+        write("Date,A,Date,B\n2024-01-02,1,2024-01-03,7\n2024-01-03,2,2024-01-04,8\n,,2024-01-05,9\n")
+    )
+    days = {name: file.levels(name).series.index.day.tolist() for name in file.assets}
+    assert days == {"A": [2, 3], "B": [3, 4, 5]}
+
+
 @pytest.mark.parametrize("by_ticker", [False, True])
 @pytest.mark.parametrize("save", ["to_csv", "to_excel", "to_parquet"])
 def test_several_tickers_under_two_header_rows(save, by_ticker, prices, tmp_path):
@@ -178,6 +201,7 @@ def test_preamble_and_repeated_names(write):
         ("Date;Close\n2024-01-02;1.234\n2024-01-03;1.235\n", "--decimal"),
         ('Date,Close\n"2024-01-02","998"\n"2024-01-03","1.002"\n', "--decimal"),
         ("Date,Close,Close\n2024-01-02,1,2\n2024-01-03,2,3\n", "--column"),
+        ("Date,Close\n2024-01-02,1\n\nDate,Dividend\n2024-01-05,0.1\n", "other columns starts on line 4"),
         (b"PAR1 cut short", "damaged"),
         (b"PK\x03\x04 cut short", "damaged"),
         (b"\xd0\xcf\x11\xe0 cut short", "damaged"),

@@ -69,7 +69,9 @@ def command(
 
 def _say_row(row: dict[str, Any]) -> None:
     span = f", {row['observations']:,} rows, {row['first']} to {row['last']}" if row["report"] else ""
-    output.say(f"{row['asset']}: {row['status']}{span}. {row['problems']} {row['notes']}".strip())
+    output.say(
+        " ".join(filter(None, [f"{row['asset']}: {row['status']}{span}.", row["problems"], row["notes"]]))
+    )
 
 
 def _print_summary(summary: "Summary") -> None:
