@@ -9,6 +9,7 @@ from .inference.evaluate import fix as fix
 from .inference.evaluate import loglik as loglik
 from .inference.evaluate import simulate as simulate
 from .inference.fit import Fit as Fit
+from .inference.laws import hidden_markov as hidden_markov
 from .inference.laws.linear_gaussian import LinearGaussian as LinearGaussian
 from .inference.linear import against_ols as against_ols
 from .inference.map_estimate import map_estimate as map_estimate
@@ -27,15 +28,18 @@ from .models.arma import ARMA as ARMA
 from .models.beta_regression import BetaRegression as BetaRegression
 from .models.beta_views import beta_narrowing as beta_narrowing
 from .models.catalog import load as load
+from .models.categorical_regimes import CategoricalRegimes as CategoricalRegimes
 from .models.gaussian_process import GaussianProcess as GaussianProcess
 from .models.linear_regression import LinearRegression as LinearRegression
 from .models.local_level import LocalLevel as LocalLevel
 from .models.market_beta import MarketBeta as MarketBeta
 from .models.multi_output_gp import MultiOutputGaussianProcess as MultiOutputGaussianProcess
+from .models.multivariate_regimes import MultivariateRegimes as MultivariateRegimes
 from .models.noisy_ar import NoisyAR1 as NoisyAR1
 from .models.ornstein_uhlenbeck import OrnsteinUhlenbeck as OrnsteinUhlenbeck
 from .models.regime_switching import RegimeSwitching as RegimeSwitching
 from .models.stochastic_volatility import StochasticVolatility as StochasticVolatility
+from .models.switching_autoregression import SwitchingAutoregression as SwitchingAutoregression
 from .models.time_varying_beta import TimeVaryingBeta as TimeVaryingBeta
 from .models.volatility_smile import VolatilitySmile as VolatilitySmile
 from .pricing import pricers as pricers
@@ -53,3 +57,6 @@ from .risk.compare import compare as compare
 from .risk.measures import Measure as Measure
 from .risk.ranking import rank_models as rank_models
 from .risk.ranking import stacked_forecast as stacked_forecast
+from .risk.regime_count import choose_states as choose_states
+from .risk.regimes import regime_table as regime_table
+from .risk.regimes import risk_off as risk_off

@@ -15,7 +15,7 @@ from calibrant.inference.parameter import Values
 
 def loglik(model: Model, data: Any, params: Any) -> float:
     """The log-likelihood, all constants included, with hidden states integrated out."""
-    objective = Objective(model, data)
+    objective = Objective(model, data, outline=True)
     return _checked_loglik(objective, objective.layout.read(params))
 
 

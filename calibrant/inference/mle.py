@@ -76,7 +76,9 @@ class PointFit(Fit):
     def update(self, new: Any, seed: Seed = None, **options: Any) -> "PointFit":
         """The estimate on the longer series, searched from this one."""
         options = {"engine": self.record.get("engine")} | self.record.get("options", {}) | options
-        return mle(self.model, self.model.extend(self.data, new), start=self.params, **options)
+        data = self.model.extend(self.data, new)
+        same_parameters = self.model.layout(data).labels == self.layout.labels
+        return mle(self.model, data, start=self.params if same_parameters else None, **options)
 
 
 def mle(

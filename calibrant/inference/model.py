@@ -133,6 +133,10 @@ class Model(ABC):
             _require_known(name, declared, "a fixed value")
         return Layout(list(declared.values()), self.fixed)
 
+    def outline(self, data: Data) -> Layout:
+        """A layout good only for reading given parameters. A model may keep one for all data."""
+        return self.layout(data)
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The fields that decide the model's structure."""

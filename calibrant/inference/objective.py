@@ -19,14 +19,14 @@ type ValueAndGradient = Callable[[Array], tuple[float, Array]]
 class Objective:
     """Functions of the free coordinates. They are -inf where a density cannot be computed, and thread-safe."""
 
-    def __init__(self, model: Model, data: Any) -> None:
+    def __init__(self, model: Model, data: Any, *, outline: bool = False) -> None:
         if not isinstance(model, Model):
             raise InputError(
                 f"The first argument must be a model, such as cb.StochasticVolatility(), not {model!r:.60}."
             )
         self.model = model
         self.data = model.read(data)
-        self.layout = model.layout(self.data)
+        self.layout = model.outline(self.data) if outline else model.layout(self.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, (self.model, self.data)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calibrant.errors import InputError, check_choice
-from calibrant.inference.arrays import Tensor
+from calibrant.inference.arrays import Tensor, as_floats
 from calibrant.inference.supports import namespace
 
 
@@ -42,6 +42,8 @@ class Prior:
 
     def __init__(self, family: str, *, on: str = "x", **arguments: Any) -> None:
         check_choice("A prior's transform", on, TRANSFORMS)
+        for name, value in arguments.items():
+            as_floats(value, f"The prior's {name}")
         object.__setattr__(self, "family", family)
         object.__setattr__(self, "arguments", arguments)
         object.__setattr__(self, "on", on)

@@ -16,7 +16,8 @@ from calibrant.inference.arrays import Array
 from calibrant.inference.proposal import Proposal
 
 _POINTS_PER_TERM = 3.5
-_MOST_TERMS = 500
+_MOST_TERMS = 350
+_LEAST_PASS_RATE = 0.1
 _HIGHEST_CEILING = 2.5
 _LOG_FLOOR = -5.0
 """No draw is kept with a lower chance than the exponential of this."""
@@ -56,8 +57,12 @@ class Sieve:
 
         trial = proposal.draw(4000, rng)
         predicted = self._predict(trial, proposal.log_density(trial))
-        self._ceiling = min(np.quantile(predicted, 0.999), _HIGHEST_CEILING)
-        self._pass_rate = np.exp(np.clip(predicted - self._ceiling, _LOG_FLOOR, 0.0)).mean()
+        # A higher ceiling gives a closer fit, from more draws. It comes down until enough of them pass.
+        for ceiling in min(np.quantile(predicted, 0.999), _HIGHEST_CEILING) - 0.25 * np.arange(200):
+            self._ceiling = ceiling
+            self._pass_rate = np.exp(np.clip(predicted - ceiling, _LOG_FLOOR, 0.0)).mean()
+            if self._pass_rate > _LEAST_PASS_RATE:
+                break
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         kept: list[Array] = []

@@ -41,7 +41,7 @@ def coverage_tests(forecasts: pd.DataFrame) -> dict[str, Any]:
         )
         if level == "99":
             found["basel_zone"] = backtest.traffic_light(
-                losses[-_BASEL_DAYS:], half[-_BASEL_DAYS:], chance
+                losses, half, chance, min(len(half), _BASEL_DAYS)
             ).zone
     return found | acerbi_szekely(forecasts)
 
