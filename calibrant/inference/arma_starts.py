@@ -21,7 +21,7 @@ def arma_starts(y: Array, p: int, q: int) -> Iterator[Values]:
     x = np.where(gaps, 0.0, (y - mean) / sd)
     shocks = _long_autoregression_errors(x, min(len(x) // 3, 10 + 2 * (p + q)))
     found = [(shocks @ shocks, guess) for guess in _guesses(x, shocks, p, q)]
-    if len(found) > 1 and len(y) >= _LONG and gaps.mean() < 0.01:
+    if q and len(y) >= _LONG and gaps.mean() < 0.01:
         found = _contenders([_least_squares(x, guess, p) for _, guess in found], len(y))
     for squares, coefficients in found:
         ar, ma = _stabilise(coefficients, p, 0.9995)
@@ -77,7 +77,7 @@ def _least_squares(x: Array, coefficients: Array, p: int) -> tuple[float, Array]
         with np.errstate(over="ignore", invalid="ignore"):
             return np.vecdot(rows[:, None], rows)
 
-    best, damping = products(coefficients), 1e-6
+    best, damping = products(coefficients), 1e-2
     for _ in range(60):
         curvature = best[1:, 1:] + np.diag(damping * best.diagonal()[1:] + 1e-12)
         step = np.linalg.solve(curvature, best[0, 1:])
@@ -91,7 +91,7 @@ def _least_squares(x: Array, coefficients: Array, p: int) -> tuple[float, Array]
 
 
 def _contenders(found: list[tuple[float, Array]], n: int) -> list[tuple[float, Array]]:
-    """The distinct minima near the best, best first."""
+    """The distinct minima near the best."""
     kept: list[tuple[float, Array]] = []
     for squares, coefficients in sorted(found, key=lambda each: each[0]):
         distinct = all(np.abs(coefficients - other).max() > 0.02 for _, other in kept)
