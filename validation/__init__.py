@@ -1,0 +1,1 @@
+"""Long statistical checks, whose results the manual reports."""
