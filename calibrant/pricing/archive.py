@@ -61,7 +61,7 @@ def read(path: PathLike, pricer: Pricer | None) -> tuple[Cache, dict[str, Any]]:
             header = json.loads(arrays["header"].item())
             if (version := header["calibrant_surrogate_format"]) > FORMAT_VERSION:
                 raise InputError(
-                    f"{path} has format {version}, and this Calibrant reads up to {FORMAT_VERSION}; upgrade it."
+                    f"{path} has format {version}, newer than {FORMAT_VERSION}; upgrade Calibrant."
                 )
             return _cache(header, arrays, pricer), dict(header["policy"])
     except InputError:

@@ -19,6 +19,7 @@ from calibrant.pricing.surface import Surface
 type Outside = Literal["refuse", "pricer", "extrapolate"]
 
 MOST_LEARNED = 2_000
+_MOST_BORDER_ENTRIES = 20_000_000
 _LARGEST_ROUND = 128
 
 
@@ -88,7 +89,7 @@ class Cache:
                 rows, everywhere = np.flatnonzero(~paid), True
                 continue
             top = self.surface.layers[-1]
-            if (room := MOST_LEARNED - top.added) > 0:
+            if (room := min(MOST_LEARNED, _MOST_BORDER_ENTRIES // len(top.gp.X)) - top.added) > 0:
                 picked = rows[
                     designs.most_doubtful(cube[rows], sd, min(size, room), designs.spacing(top.gp.X))
                 ]

@@ -18,7 +18,8 @@ def suits_grid(points: object, dimensions: int) -> bool:
     """From three inputs up, scattered points are more accurate, while an exact GP can hold them."""
     if not isinstance(points, int | np.integer):
         return True
-    return points > MOST_SCATTERED_POINTS or (dimensions <= 2 and 0 < points <= MOST_GRID_SIDE**dimensions)
+    count = int(points)
+    return count > MOST_SCATTERED_POINTS or (dimensions <= 2 and 0 < count <= MOST_GRID_SIDE**dimensions)
 
 
 def grid_shape(points: int | Mapping[str, int], names: Sequence[str]) -> list[int]:
@@ -61,7 +62,7 @@ def spacing(cube: Array) -> float:
 
 
 def most_doubtful(candidates: Array, sd: Array, count: int, reach: float) -> list[int]:
-    """Up to `count` distinct rows with large `sd`. Each pick lowers the claim of those within `reach` of it."""
+    """Up to `count` distinct rows with large `sd`. Each pick lowers the claim of those within `reach`."""
     claim, picked = sd.copy(), list[int]()
     while len(picked) < count and claim.max() > 0:
         picked.append(int(claim.argmax()))

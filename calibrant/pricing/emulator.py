@@ -44,7 +44,7 @@ class Emulator:
 
     @staticmethod
     def fit(kernel: str, cube: Array, prices: Price, shape: Sequence[int] | None = None) -> "Emulator":
-        """`prices` has arrays of shape (points, outputs). `shape` is that of the grid, if the points are one."""
+        """`prices` has arrays of shape (points, outputs). `shape` is the grid's, if there is one."""
         centre, size = prices.mean.mean(axis=0), np.abs(prices.mean).max(axis=0)
         scale = np.where(size > 0, np.maximum(prices.mean.std(axis=0), 1e-9 * size), 1.0)
         y, noise = (prices.mean - centre) / scale, ((prices.sd / scale) ** 2).mean(axis=1)

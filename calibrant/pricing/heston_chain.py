@@ -59,7 +59,7 @@ def quote_variance(covariates: Mapping[str, Array]) -> Array:
 def chain_surrogate(
     quotes: Data, bounds: Bounds, fixed: Mapping[str, float], points: int
 ) -> dict[str, Array]:
-    """The covariates of `Heston`: the emulator's arrays, its `box`, and the `pilot` estimate with its misfit."""
+    """The covariates of `Heston`: the emulator's arrays, its `box`, and the `pilot` estimates."""
     pilot = _Pilot(quotes, Domain({**WIDEST, **bounds}, SCALES), fixed)
     centre, reach, misfit = pilot.search()
     ends = pilot.domain.from_cube(np.clip([centre - reach, centre + reach], -1, 1))

@@ -106,7 +106,7 @@ class Heston(Model):
         quotes = as_quotes(raw)
         if len(quotes) * self.points > MOST_PRICES:
             raise InputError(
-                f"{len(quotes):,} quotes at {self.points:,} points are more than the limit of {MOST_PRICES:,} prices."
+                f"{len(quotes):,} quotes at {self.points:,} points need over {MOST_PRICES:,} prices."
             )
         fixed = {name: self.fixed[name] for name in NAMES if name in self.fixed}
         check_inputs(**fixed)

@@ -1,4 +1,4 @@
-"""What a calibrated Heston model says. It comes from the real pricer, which a few hundred draws can afford."""
+"""What a calibrated Heston model says. A few hundred draws can afford the real pricer."""
 
 from typing import Any
 
@@ -58,8 +58,8 @@ def remarks(fit: Fit) -> list[str]:
     law = fit.objective.law(fit.layout.read(estimate))
     inside = (np.exp(real) >= covariates["bid_iv"]) & (np.exp(real) <= covariates["ask_iv"])
     found = [
-        f"{inside.mean():.0%} of the fitted volatilities lie between bid and ask. There the surrogate differs from "
-        f"the real pricer by at most {np.abs(np.exp(law.loc) - np.exp(real)).max():.1g} in volatility."
+        f"{inside.mean():.0%} of the fitted volatilities lie between bid and ask. There the surrogate "
+        f"errs by at most {np.abs(np.exp(law.loc) - np.exp(real)).max():.1g} in volatility."
     ]
     if np.mean((law.loc - real) ** 2 / (estimate["misfit"] ** 2 + quote_variance(covariates))) > 0.1:
         found.append(

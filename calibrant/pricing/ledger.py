@@ -52,10 +52,14 @@ class Ledger:
             raise InputError(
                 "This needs the real pricer, and the surrogate has none; Surrogate.load takes it as `pricer`."
             )
-        if self.vectorised and len(unpaid) > 1:
-            self._pay_together(unpaid)
-        elif unpaid:
-            self._pay_in_turn(unpaid)
+        try:
+            if self.vectorised and len(unpaid) > 1:
+                self._pay_together(unpaid)
+            elif unpaid:
+                self._pay_in_turn(unpaid)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt)["prices"] = self.table()
+            raise
         return Price(*np.array([self.entries[key] for key in keys]).swapaxes(0, 1))
 
     def table(self) -> pd.DataFrame:
@@ -89,7 +93,7 @@ class Ledger:
         if sds.all():
             precision = (sds**-2).sum(axis=0)
             return np.array([(prices * sds**-2).sum(axis=0) / precision, precision**-0.5])
-        if not sds.any() and not np.allclose(*prices, rtol=1e-9, atol=0):
+        if not sds.any() and not np.allclose(prices[0], prices[1], rtol=1e-9, atol=0):
             raise InputError(f"The known prices disagree at {self._named(key)}, and have no sd to pool by.")
         return entry if sds[0].any() else self.entries[key]
 

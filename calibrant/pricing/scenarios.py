@@ -29,7 +29,7 @@ def check_times(times: Any) -> Array:
 def lognormal_paths(
     spot: float, volatility: float, times: Any, drift: float = 0.0, paths: int = 100_000, seed: Seed = None
 ) -> Array:
-    """Geometric Brownian motion at `times` in years, shape (paths, times). For CVA, `drift` is rate less yield."""
+    """Geometric Brownian motion at `times` in years, shape (paths, times). For CVA, `drift` is the carry."""
     check_inputs(spot=spot, volatility=volatility, rate=drift)
     steps = np.diff(check_times(times), prepend=0.0)
     check_count("paths", paths, 2, MOST_VALUES // len(steps))

@@ -24,7 +24,7 @@ class Surface:
         self._first, *self._later = (View(layer, weights) for layer in layers)
 
     def weighted(self, weights: Array | None) -> "Surface":
-        """The surface of a weighted sum of the outputs. The last few are kept, as a book is priced many times."""
+        """The surface of a weighted sum of the outputs. The last few are kept for reuse."""
         if weights is None:
             return self
         if (surface := self._weighted.get(key := weights.tobytes())) is None:

@@ -119,7 +119,7 @@ class Surrogate:
         return self._cache.surface.layers[0].gp.method
 
     def price(self, /, **inputs: Any) -> Price:
-        """The price and its sd. Inputs are scalars or arrays, which broadcast. Instruments add a last axis."""
+        """The price and its sd. Scalar and array inputs broadcast. Instruments add a last axis."""
         return self._cache.answer(inputs, None, self._tolerance, self.outside)
 
     def weighted(self, weights: Array, inputs: Mapping[str, Any]) -> Price:
@@ -127,7 +127,7 @@ class Surrogate:
         return self._cache.answer(inputs, weights, self._tolerance, self.outside)
 
     def derivative(self, /, *by: str, **inputs: Any) -> Price:
-        """The analytic derivative in one or two inputs, and its sd: gamma is `derivative("spot", "spot", ...)`."""
+        """In one or two inputs, analytic and with its sd: gamma is `derivative("spot", "spot", ...)`."""
         if len(by) not in (1, 2):
             raise InputError(
                 'Name one or two inputs to differentiate by, as in derivative("spot", spot=100.0).'

@@ -71,7 +71,7 @@ def _squared_distances(points: Tensor, others: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SymbolicSurrogate(Storable):
-    """Call it with variables or numbers by keyword, for a `Price` of variables. Outside the bounds the mean is NaN.
+    """From variables or numbers by keyword to a `Price` of variables, whose mean is NaN outside the bounds.
 
     It holds its numbers as JSON text, so it may be a setting of a model, and is saved with that model's fits.
     """

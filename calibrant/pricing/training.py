@@ -68,6 +68,9 @@ def train_on_grid(name: str, cube: Array, y: Array, shape: Sequence[int]) -> Tra
         smoother = fit_gp(gp.kernel, cube, y, noise=None)
         if (smoothed := slices.errors(smoother)).std() < errors.std():
             gp, errors = smoother, smoothed
+    if len(shape) > 1:
+        # Where the slices are predicted to rounding, the nugget's own bias is what remains.
+        errors = np.concatenate([errors, _held_out(gp)[None]])
     return _trained(gp, errors)
 
 
@@ -79,7 +82,7 @@ class _Slices:
         self._nodes = [np.unique(column)[:, None] for column in cube.T]
 
     def best_length(self, axis: int) -> float:
-        """The shorter of the choices of cross-validation and of the likelihood: a long one is the costly mistake."""
+        """Cross-validation's choice or the likelihood's, whichever is shorter: too long costs more."""
         lengths = np.geomspace(2 / len(self._nodes[axis]), _LONGEST, _LENGTHS_TRIED)
         scores = []
         for length in lengths:

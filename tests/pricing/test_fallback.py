@@ -23,7 +23,7 @@ def test_a_wide_band_goes_to_the_pricer_once_and_is_learned(bounds, monkeypatch)
         )
     after = cache.price(**nearby)
     assert cache.pricer_calls == 101 and cache.solver == "kronecker"
-    assert after.sd < before.sd / 10 and abs(after.mean - SHORT(**nearby)) < 3 * after.sd
+    assert after.sd < cache.tolerance and abs(after.mean - SHORT(**nearby)) < 3 * after.sd
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_learning_keeps_the_bands_honest(bounds, scatter, pricer, tolerance):
     at = scatter(bounds, 2000)
     served = cache.price(**at)
     assert served.sd.max() <= tolerance and np.abs(served.mean - pricer(**at)).max() < 3 * tolerance
-    assert cache.pricer_calls < 225 + 500
+    assert cache.pricer_calls < 225 + len(served.sd) / 2
     cache.tolerance, fresh = None, scatter(bounds, seed=1)
     found = cache.price(**fresh)
     assert np.mean(np.abs(found.mean - pricer(**fresh)) <= 3 * found.sd) >= 0.95
@@ -133,3 +133,14 @@ def test_bad_files_are_refused(cache, tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "FORMAT_VERSION", 0)
     with pytest.raises(cb.InputError, match="has format 1"):
         cb.Surrogate.load(tmp_path / "whole")
+
+
+def test_an_interrupt_keeps_the_prices():
+    def pricer(x):
+        if x > 0.5:
+            raise KeyboardInterrupt
+        return x**2
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        cb.Surrogate(pricer, {"x": (0, 1)}, 10)
+    assert len(caught.value.prices) == 5

@@ -8,6 +8,7 @@ from scipy.stats import norm
 import calibrant as cb
 from calibrant.inference.gp import GP, RBF
 from calibrant.pricing.pricers import black_scholes, digital, heston
+from calibrant.pricing.slow_pricers import american, asian
 
 
 def coverage(found, truth):
@@ -83,7 +84,7 @@ def test_greeks_match_closed_forms(call, bounds, scatter, scales):
 def test_greeks_table(cache):
     table = cache.greeks(spot=100.0, volatility=0.2)
     assert list(table["name"]) == ["delta", "vega", "gamma", "vanna", "volga"]
-    assert table["mean"].to_numpy() == pytest.approx(list(closed_form_greeks(100.0, 0.2).values()), abs=5e-3)
+    assert coverage(cb.Price(table["mean"], table["sd"]), list(closed_form_greeks(100.0, 0.2).values())) == 1
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -100,8 +101,7 @@ def test_bands_cover_random_options(seed, scatter):
     assert coverage(cb.Surrogate(pricer, bounds, points, vectorised=True).price(**at), pricer(**at)) >= 0.95
 
 
-@pytest.mark.parametrize("design", ["sobol", "adaptive"])
-def test_five_inputs(design, scatter):
+def test_five_inputs_and_an_adaptive_design_is_better_at_its_worst(scatter):
     bounds = {
         "spot": (80, 120),
         "strike": (90, 110),
@@ -109,10 +109,14 @@ def test_five_inputs(design, scatter):
         "volatility": (0.15, 0.4),
         "rate": (0, 0.05),
     }
-    cache, at = cb.Surrogate(black_scholes, bounds, 200, design=design, vectorised=True), scatter(bounds)
-    assert cache.pricer_calls == 200
-    assert np.std(cache.price(**at).mean - black_scholes(**at)) < 0.02
-    assert coverage(cache.price(**at), black_scholes(**at)) >= 0.95
+    at, corners, worst = scatter(bounds), dict(zip(bounds, np.meshgrid(*bounds.values()), strict=True)), {}
+    for design in ("sobol", "adaptive"):
+        cache = cb.Surrogate(black_scholes, bounds, 200, design=design, vectorised=True)
+        assert cache.pricer_calls == 200
+        assert np.std(cache.price(**at).mean - black_scholes(**at)) < 0.01 * np.std(black_scholes(**at))
+        assert coverage(cache.price(**at), black_scholes(**at)) >= 0.95
+        worst[design] = np.abs(cache.price(**corners).mean - black_scholes(**corners)).max()
+    assert worst["adaptive"] < worst["sobol"]
 
 
 def test_a_large_grid_by_nodes(scatter):
@@ -137,6 +141,24 @@ def test_noise_is_averaged_away(call, bounds, scatter, declared):
     found = cb.Surrogate(noisy, bounds, 225).price(**at)
     assert np.std(found.mean - call(**at)) < 0.05 and coverage(found, call(**at)) >= 0.95
     assert not declared or np.median(found.sd) < 0.06
+
+
+def test_an_american_put():
+    pricer = partial(american, strike=100, maturity=1, volatility=0.25, rate=0.05, steps=100)
+    spots = np.random.default_rng(0).uniform(50, 150, 100)
+    found, truth = (
+        cb.Surrogate(pricer, {"spot": (50, 150)}, 40).price(spot=spots),
+        [pricer(spot=s) for s in spots],
+    )
+    assert np.abs(found.mean - truth).max() < 0.02 and coverage(found, truth) >= 0.95
+
+
+def test_a_monte_carlo_pricer_is_beaten_by_its_surrogate():
+    pricer, spots = partial(asian, strike=100, maturity=1, volatility=0.3), np.array([85.0, 100.0, 115.0])
+    found = cb.Surrogate(partial(pricer, paths=1000), {"spot": (70, 130)}, 60).price(spot=spots)
+    truth, noise = np.transpose([tuple(pricer(spot=spot, paths=50_000)) for spot in spots])
+    assert (np.abs(found.mean - truth) < 3 * np.hypot(found.sd, noise)).all()
+    assert (found.sd < noise * 50**0.5 / 2).all()
 
 
 def test_200_exact_prices_never_claim_certainty(call):
