@@ -60,3 +60,4 @@ from .risk.ranking import stacked_forecast as stacked_forecast
 from .risk.regime_count import choose_states as choose_states
 from .risk.regimes import regime_table as regime_table
 from .risk.regimes import risk_off as risk_off
+from .risk.study import study as study

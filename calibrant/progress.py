@@ -1,4 +1,4 @@
-"""Progress bars for long work. They show on a terminal or in Jupyter, and never in a log."""
+"""Progress bars for long work. They show on a terminal, and never in a log or a notebook."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +13,8 @@ _showing = threading.Lock()
 @contextmanager
 def progress(description: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the amount of work just done. Only the outermost bar shows."""
-    console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter) or not _showing.acquire(blocking=False):
+    console = Console(stderr=True, force_jupyter=False)
+    if not console.file.isatty() or not _showing.acquire(blocking=False):
         yield lambda amount: None
         return
     try:

@@ -50,15 +50,18 @@ def build_measures(levels: list[float] | None, horizons: list[int] | None) -> tu
 def build_model(name: str, priors: list[str] | None = None, fixed: list[str] | None = None) -> "Model":
     from calibrant.models.catalog import named_model
 
-    return named_model(name, priors=dict(map(_prior, priors or ())), fixed=dict(map(_fixed, fixed or ())))
+    return named_model(name, priors=dict(map(_prior, priors or ())), fixed=named_values("--fix", fixed))
 
 
-def _fixed(text: str) -> tuple[str, Any]:
-    name, _, value = text.partition("=")
-    try:
-        return name.strip(), ast.literal_eval(value.strip())
-    except (SyntaxError, ValueError):
-        raise InputError(f"--fix takes a name and a number, such as phi=0.98, not {text!r}.") from None
+def named_values(option: str, texts: list[str] | None) -> dict[str, Any]:
+    values = {}
+    for text in texts or ():
+        name, _, value = text.partition("=")
+        try:
+            values[name.strip()] = ast.literal_eval(value.strip())
+        except (SyntaxError, ValueError):
+            raise InputError(f"{option} takes a name and a number, such as phi=0.98, not {text!r}.") from None
+    return values
 
 
 def _prior(text: str) -> tuple[str, "Prior"]:

@@ -63,7 +63,7 @@ def _prior_variable(p: Parameter) -> Tensor:
 
     def draw(size: Tensor) -> Tensor:
         value = TRANSFORMS[p.prior.on].inverse(p.prior.distribution(size=size))
-        return pt.sort(value, axis=-1) if isinstance(p.support, Ordered) else value
+        return pt.sort(value, axis=-1) if isinstance(p.support, Ordered) and value.ndim else value
 
     return pm.CustomDist.dist(
         dist=draw,
