@@ -1,21 +1,27 @@
 """Gaussian processes beside scikit-learn's, and interpolated ones beside GPyTorch's KISS-GP.
 
-GPyTorch runs from its own environment, if there is one at benchmarks/.peers/gpytorch.
+GPyTorch runs from its own environment, if there is one at benchmarks/.peers/gpytorch:
+
+    python -m venv benchmarks/.peers/gpytorch && benchmarks/.peers/gpytorch/bin/pip install torch gpytorch
+
+A peer that runs for long is stopped. Its row then says so, and the ratio is a lower bound.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
-import warnings
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from scipy import optimize
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import calibrant as cb
 from benchmarks.harness import Row, best_time, timed
+from calibrant.inference.objective import Objective
 
 HERE = Path(__file__).parent
 PEER_PYTHON = HERE / ".peers" / "gpytorch" / "bin" / "python"
@@ -39,18 +45,36 @@ def error(points: np.ndarray, predicted: np.ndarray) -> float:
     return float(np.sqrt(np.mean((predicted - surface(points)) ** 2)))
 
 
+def peer_fit(X: np.ndarray, y: np.ndarray, allowed: float) -> tuple[float, bool]:
+    """scikit-learn's evidence by its default search, and whether that was stopped after `allowed` seconds."""
+    deadline = time.process_time() + allowed
+
+    def stop_when_late(_: np.ndarray) -> None:
+        if time.process_time() > deadline:
+            raise StopIteration
+
+    def search(loss: Callable, start: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, float]:
+        found = optimize.minimize(
+            loss, start, method="L-BFGS-B", jac=True, bounds=bounds, callback=stop_when_late
+        )
+        return found.x, found.fun
+
+    kernel = kernels.ConstantKernel() * kernels.RBF([0.3] * X.shape[1]) + kernels.WhiteKernel(0.1)
+    peer = GaussianProcessRegressor(kernel, optimizer=search).fit(X, y)
+    return peer.log_marginal_likelihood_value_, time.process_time() > deadline
+
+
 def exact_fit(rows: int, columns: int, target: float) -> Row:
     X, y, _ = problem(rows, columns)
     model = cb.GaussianProcess(kernel="rbf", mean="zero")
-    peer = GaussianProcessRegressor(
-        kernels.ConstantKernel() * kernels.RBF([0.3] * columns) + kernels.WhiteKernel(0.1)
-    )
     cb.mle(model, (X[:20], y[:20]))
-    with warnings.catch_warnings(action="ignore"):
-        theirs = timed(lambda: peer.fit(X, y))[0] if rows > 500 else best_time(lambda: peer.fit(X, y))
     ours, fit = timed(lambda: cb.mle(model, (X, y)))
-    ours = ours if rows > 500 else best_time(lambda: cb.mle(model, (X, y)))
-    accuracy = f"log evidence {fit.loglik:.4f} against {peer.log_marginal_likelihood_value_:.4f}"
+    theirs, (evidence, stopped) = timed(lambda: peer_fit(X, y, max(20.0, 2 * ours)))
+    if rows < 500:
+        ours, theirs = best_time(lambda: cb.mle(model, (X, y))), best_time(lambda: peer_fit(X, y, 20.0))
+    accuracy = (
+        f"log evidence {fit.loglik:.4f} against {evidence:.4f}" + stopped * ", when the peer was stopped"
+    )
     return Row(f"GP fit, {rows:,} points in {columns}-D", ours, "s", "scikit-learn", theirs, target, accuracy)
 
 
@@ -58,7 +82,8 @@ def interpolated_fit(rows: int, columns: int) -> tuple[float, float]:
     """The seconds to fit and predict, and the test error."""
     X, y, points = problem(rows, columns)
     model = cb.GaussianProcess(solver="ski")
-    cb.mle(model, (X[:50], y[:50])).predict(points[:1])
+    small = Objective(model, (X[:1000], y[:1000]))
+    small.loglik_gradient(small.starts(np.random.default_rng(0))[0])
     seconds, predicted = timed(lambda: cb.mle(model, (X, y)).predict(points))
     return seconds, error(points, predicted["mean"].to_numpy())
 
@@ -71,11 +96,15 @@ def against_kiss_gp(columns: int) -> Row:
     X, y, points = problem(100_000, columns)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder) / "problem.npz", X=X, y=y, points=points, truth=surface(points))
-        peer = last_line(PEER_PYTHON, HERE / "peers" / "kiss_gp.py", file, 1.05 * our_error, 6 * ours)
+        peer = last_line(
+            PEER_PYTHON, HERE / "peers" / "kiss_gp.py", file, 1.05 * our_error, max(15.0, 6 * ours)
+        )
     reached = (
-        "on reaching ours within 5%" if peer["error"] <= 1.05 * our_error else "when stopped short of ours"
+        f"against {peer['error']:.5f} after {peer['steps']} steps"
+        if peer["steps"]
+        else "against no step done"
     )
-    accuracy = f"test RMSE {our_error:.5f} against {peer['error']:.5f} {reached}, after {peer['steps']} steps"
+    accuracy = f"test RMSE {our_error:.5f} {reached}" + peer["stopped"] * ", when the peer was stopped"
     return Row(work, ours, "s", "GPyTorch", peer["seconds"], 5, accuracy)
 
 

@@ -1,10 +1,12 @@
 """`python kiss_gp.py PROBLEM.npz ERROR SECONDS`: train GPyTorch's KISS-GP until its test error is ERROR.
 
-It gives up after SECONDS of training. The time reported is the training so far and one prediction of the
-mean, so the checks on the way are free, and stopping at the first good step favours the peer.
+The time reported is the training so far and one prediction of the mean, and it gives up when that passes
+SECONDS. The checks on the way are free, and stopping at the first good step favours the peer.
 """
 
 import json
+import os
+import signal
 import sys
 import time
 
@@ -44,16 +46,26 @@ def main(file, wanted, allowed):
     model = KissGP(X, y).double()
     optimiser = torch.optim.Adam(model.parameters(), lr=0.1)
     evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
-    trained, steps, error = 0.0, 0, np.inf
-    while error > wanted and trained < allowed:
+    result = {"seconds": 0.0, "steps": 0, "error": np.inf, "stopped": False}
+
+    def stop(*_):
+        print(json.dumps(result | {"seconds": allowed, "stopped": True}), flush=True)
+        os._exit(0)
+
+    signal.signal(signal.SIGPROF, stop)
+    while result["error"] > wanted:
         began = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, max(allowed - result["seconds"], 1e-3))
         model.train()
         optimiser.zero_grad()
         (-evidence(model(X), y)).backward()
         optimiser.step()
         stepped = time.process_time()
-        trained, steps, error = trained + stepped - began, steps + 1, test_error(model, points, truth)
-    print(json.dumps({"seconds": trained + time.process_time() - stepped, "steps": steps, "error": error}))
+        result["seconds"] += stepped - began
+        signal.setitimer(signal.ITIMER_PROF, max(allowed - result["seconds"], 1e-3))
+        result |= {"error": test_error(model, points, truth), "steps": result["steps"] + 1}
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    print(json.dumps(result | {"seconds": result["seconds"] + time.process_time() - stepped}))
 
 
 if __name__ == "__main__":

@@ -146,10 +146,9 @@ class GaussianProcess(Model):
         return Predictive(fit, self.mean_function).remarks()
 
     def _checked(self, data: Data) -> Data:
-        seen = ~np.isnan(data.y)
-        inputs, known = data.covariates["inputs"][seen], data.covariates["known"]
-        known = known[seen] if known.ndim else float(known)
-        as_solver(self.solver).choose(as_kernel(self.kernel).plan(inputs.shape[1]).curved, inputs, known)
+        inputs, known, seen = data.covariates["inputs"], data.covariates["known"], ~np.isnan(data.y)
+        terms = as_kernel(self.kernel).plan(inputs.shape[1]).curved
+        as_solver(self.solver).choose(terms, inputs[seen], known[seen] if known.ndim else float(known))
         if not self.noise or np.all(self.fixed.get("noise", 1.0) == 0):
-            refuse_conflicts(inputs, data.y[seen], known)
+            refuse_conflicts(inputs, np.nan_to_num(data.y), np.where(seen, known, np.inf))
         return data

@@ -19,9 +19,9 @@ def read_rows(raw: Any, *, several: bool = False) -> Data:
     """
     if not isinstance(raw, tuple | list) or len(raw) not in (2, 3) or not np.ndim(raw[0]):
         raise InputError("A Gaussian process takes its data as (X, y), or as (X, y, noise_sd).")
-    X, outputs, sd = (*raw, 0.0)[:3]
-    if len(X) > MOST_OBSERVATIONS:
-        raise InputError(f"The data have {len(X):,} rows; the limit is {MOST_OBSERVATIONS:,}.")
+    X, outputs, sd = raw[0], raw[1], raw[2] if len(raw) == 3 else 0.0
+    if not 0 < len(X) <= MOST_OBSERVATIONS:
+        raise InputError(f"The data have {len(X):,} rows, and must have 1 to {MOST_OBSERVATIONS:,}.")
     inputs, y, sd = as_points(_numeric(X)), as_floats(outputs, "y"), as_floats(sd, "noise_sd")
     if not several and y.shape[1:] == (1,):
         y = y[:, 0].copy()

@@ -106,7 +106,7 @@ class Evidence:
         if self.trend:
             learned = 1 - (self.spread**2).sum(axis=1)
             by_theta += self.trend.gradient((self.coefficients**2).sum(axis=1) - self._copies * learned)
-        by_noise = (by_noise if np.ndim(self.noise) else np.sum(by_noise)) / self.noise
-        by_floor = self.floor * np.sum(by_noise)
+        by_noise = by_noise if np.ndim(self.noise) else np.sum(by_noise)
+        by_floor = np.sum(by_noise * (self.floor / self.noise))
         by_theta[self._amplitudes] += 2 * self._nugget * by_floor * self._theta[self._amplitudes]
-        return Slopes(by_theta, by_noise * self._noise, self.solved)
+        return Slopes(by_theta, by_noise * (self._noise / self.noise), self.solved)

@@ -41,7 +41,7 @@ def find_grid(inputs: Array) -> Grid | None:
     shape = tuple(map(len, nodes))
     if prod(shape) != len(inputs) or max(shape) > MOST_ROWS // 2:
         return None
-    places = np.ravel_multi_index(positions, shape)
+    places = np.asarray(np.ravel_multi_index(positions, shape))
     if np.bincount(places).max() > 1:
         return None
     return Grid([axis[:, None] for axis in nodes], places, np.argsort(places))

@@ -69,11 +69,12 @@ class Search:
 
     def starts(self) -> list[Array]:
         """Where a search on all the rows should begin."""
-        if len(self.y) <= _EXPLORED_ROWS or isinstance(self._chosen, Kronecker):
+        rows, few = len(self.y), len(self.y) <= _EXPLORED_ROWS
+        if isinstance(self._chosen, Kronecker) or (few and isinstance(self._chosen, Exact)):
             return self._screen()
-        subset = self._subset(min(max(len(self.y) // 4, _EXPLORED_ROWS // 2), _MOST_SUBSET_ROWS))
+        subset = self._subset(rows if few else min(max(rows // 4, _EXPLORED_ROWS // 2), _MOST_SUBSET_ROWS))
         found = subset.climb(subset.starts())
-        if self.split(found)[1] > 0.5 * np.mean(self.y**2):
+        if not few and self.split(found)[1] > 0.5 * np.mean(self.y**2):
             # What looks like noise on a subset may be detail that only all the rows resolve.
             return self._ranked([found, *self._screen()])[:1]
         return [found]

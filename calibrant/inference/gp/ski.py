@@ -53,10 +53,11 @@ class SKI(Solver):
     modes: int = 2000
 
     def __post_init__(self) -> None:
-        if np.ndim(self.nodes):
-            object.__setattr__(self, "nodes", tuple(np.ravel(self.nodes).tolist()))
-        for count in () if self.nodes is None else np.ravel(self.nodes).tolist():
-            check_count("nodes", count, 6, _MOST_AXIS_NODES)
+        if self.nodes is not None:
+            counts = np.asarray(self.nodes)
+            for count in counts.ravel().tolist():
+                check_count("nodes", count, 6, _MOST_AXIS_NODES)
+            object.__setattr__(self, "nodes", tuple(counts.tolist()) if counts.ndim else int(counts))
         check_count("modes", self.modes, 1, _MOST_BOX)
 
     def shape(self, columns: int) -> tuple[int, ...]:
@@ -194,7 +195,7 @@ class InterpolatedFactor(Factor):
         for _ in range(_MOST_ITERATIONS):
             dual_step = self._precondition(residual)
             step = self._times_kernel(dual_step)
-            error = residual @ step
+            error = float(residual @ step)
             first = error if first is None else first
             if error <= 1e-24 * first:
                 return solution
