@@ -28,7 +28,7 @@ class Slack(NamedTuple):
     """By how much each condition holds."""
 
     values: Array
-    """Shape (conditions, expiries, points): the blends' butterflies, two calendar gaps, and the wing slope."""
+    """(conditions, expiries, points): the blends' butterflies, two calendar gaps, and the wing slope."""
     smiles: Array
     """Shape (3, 3, expiries, points): for the own, earlier and later expiry, w and its two derivatives."""
 

@@ -81,7 +81,7 @@ def as_quotes(raw: Any) -> Data:
     u = position(k, theta[expiry], centre)
     if np.abs(u).max() > _FARTHEST_POSITION:
         raise InputError(
-            "Some strikes lie over a thousand standard deviations from their forward; check the units of both."
+            "Some strikes lie over 1,000 standard deviations from their forward; check the units of both."
         )
     basis = Basis.around(u, centre)
     price_spread = half_spread * mid * black_vega(1.0, np.exp(k), columns["maturity"], mid) + 1e-300
