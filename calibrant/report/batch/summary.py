@@ -58,7 +58,7 @@ class Summary:
 
     @staticmethod
     def tabulate(rows: Sequence[Row]) -> pd.DataFrame:
-        table = pd.DataFrame(rows, columns=list(max(rows, key=len))).set_index("asset")
+        table = pd.DataFrame(rows, columns=[*max(rows, key=lambda row: len(row))]).set_index("asset")
         return table.astype({"observations": "Int64"} if "observations" in table else {})
 
     @property
