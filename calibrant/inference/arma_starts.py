@@ -20,7 +20,7 @@ def arma_starts(y: Array, p: int, q: int) -> Iterator[Values]:
     gaps = np.isnan(y)
     x = np.where(gaps, 0.0, (y - mean) / sd)
     shocks = _long_autoregression_errors(x, min(len(x) // 3, 10 + 2 * (p + q)))
-    found = [(shocks @ shocks, guess) for guess in _guesses(x, shocks, p, q)]
+    found = [(float(shocks @ shocks), guess) for guess in _guesses(x, shocks, p, q)]
     if q and len(y) >= _LONG and gaps.mean() < 0.01:
         found = _contenders([_least_squares(x, guess, p) for _, guess in found], len(y))
     for squares, coefficients in found:

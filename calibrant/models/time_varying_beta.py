@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calibrant.errors import InputError
+from calibrant.inference.arrays import Array
 from calibrant.inference.data import Data
 from calibrant.inference.inputs import as_pair, extended_pair, new_inputs
 from calibrant.inference.laws.linear_gaussian import LinearGaussian
@@ -81,18 +82,19 @@ class TimeVaryingBeta(Model):
         market, index = new_inputs(inputs, fit.data)
         if not _market(fit.data).any():
             raise InputError("The market never moved in the data, so beta is undetermined.")
-        draws = np.array(
-            [
-                (law.observation_intercept, law.observation_cov, state[0], state[1] ** 2 + law.state_cov)
-                for law, state in fit.origins
-            ]
-        )
+        draws = np.array([_next_date(*origin) for origin in fit.origins])
         alpha, noise_variance, beta, beta_variance = draws.T
         means = alpha + beta * market
         variance = means.var(axis=1) + noise_variance.mean() + beta_variance.mean() * market[:, 0] ** 2
         return pd.DataFrame({"mean": means.mean(axis=1), "sd": np.sqrt(variance)}, index)
 
 
-def _market(data: Data) -> np.ndarray:
+def _market(data: Data) -> Array:
     """The market's returns on the dates that have the asset's."""
     return data.covariates["X"][~np.isnan(data.y), 0]
+
+
+def _next_date(law: Any, filtered: Array) -> tuple[float, float, float, float]:
+    """Alpha, the noise variance, and the mean and variance of beta."""
+    beta, sd, _ = filtered
+    return law.observation_intercept, law.observation_cov, beta, sd**2 + law.state_cov

@@ -39,7 +39,7 @@ def read_field(name: str, given: Any, shape: tuple[int, ...], by_date: bool = Tr
     if rank == 0:
         if array.shape[1:] == shape:
             return array
-        return array * (np.ones(shape) if len(shape) == 1 else np.eye(*shape))
+        return array * (np.ones(shape) if len(shape) == 1 else np.eye(shape[0], shape[1]))
     if array.shape[1:] != shape or not len(shape) <= rank <= len(shape) + by_date or not array.size:
         dated = f" or (dates, {', '.join(map(str, shape))})" if by_date else ""
         raise InputError(f"{name} must be a number or have shape {shape}{dated}, not {given.shape}.")

@@ -24,7 +24,7 @@ def pool_normal_states(draws: Iterable[dict[str, Array]], level: float) -> dict[
     at_once = max(1, _VALUES_AT_ONCE // len(kept))
     for name, first in kept[0].items():
         parts = [
-            _summarise(*np.stack([draw[name][:, begin : begin + at_once] for draw in kept], axis=-1), level)
+            _summarise(np.stack([draw[name][:, begin : begin + at_once] for draw in kept], axis=-1), level)
             for begin in range(0, first.shape[1], at_once)
         ]
         labels = (name, f"{name}_sd", f"{name}_lower", f"{name}_upper")
@@ -32,8 +32,9 @@ def pool_normal_states(draws: Iterable[dict[str, Array]], level: float) -> dict[
     return columns
 
 
-def _summarise(means: Array, sds: Array, level: float) -> Array:
-    """From (dates, draws) to mean, sd, lower and upper by date."""
+def _summarise(moments: Array, level: float) -> Array:
+    """From shape (2, dates, draws) to mean, sd, lower and upper by date."""
+    means, sds = moments
     mean = means.mean(axis=1)
     flat, gaps = np.isnan(mean), means - mean[:, None]
     sd = np.sqrt((gaps**2 + sds**2).mean(axis=1))
