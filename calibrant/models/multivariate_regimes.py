@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from calibrant.errors import InputError, check_count
-from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.arrays import Tensor
 from calibrant.inference.data import Data, as_series, refuse_levels, require_variation
 from calibrant.inference.laws.hidden_markov import HiddenMarkov, MultivariateHMM
 from calibrant.inference.laws.hidden_markov.estimation import typical_spread
@@ -60,7 +60,7 @@ class MultivariateRegimes(FlooredRegimeModel):
         ]
 
     def law(self, p: Values, covariates: Values) -> HiddenMarkov:
-        root = p["sd"][..., None] * _correlation_root(p["partial_correlation"])
+        root = p["sd"][..., None] * _correlation_root(p["partial_correlation"], p["sd"].shape[-1])
         covariance = (root[:, :, None] * root[:, None]).sum(axis=-1)
         return MultivariateHMM(mean=p["mean"], covariance=covariance, **self.chain(p, covariates))
 
@@ -94,11 +94,10 @@ class MultivariateRegimes(FlooredRegimeModel):
         return [Data(column, data.index) for column in data.y.T]
 
 
-def _correlation_root(partial: Tensor) -> Tensor:
+def _correlation_root(partial: Tensor, count: Tensor) -> Tensor:
     """R's Cholesky factors: a pair's partial correlation, times the sd that earlier series leave."""
-    count = round((1 + np.sqrt(1 + 8 * partial.type.shape[-1])) / 2)
-    places: Array = np.zeros((count, count), dtype=int)
-    places[np.tril_indices(count, -1)] = np.arange(partial.type.shape[-1])
-    below = partial[:, places] * np.tri(count, k=-1)
+    later, earlier = pt.arange(count)[:, None], pt.arange(count)
+    is_pair = earlier < later
+    below = partial[:, (later * (later - 1) // 2 + earlier) * is_pair] * is_pair
     unexplained = pt.log1p(-(below**2))
-    return (below + np.eye(count)) * pt.exp((pt.cumsum(unexplained, axis=-1) - unexplained) / 2)
+    return (below + pt.eq(earlier, later)) * pt.exp((pt.cumsum(unexplained, axis=-1) - unexplained) / 2)

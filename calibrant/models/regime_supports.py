@@ -65,4 +65,4 @@ def _join(left: Tensor, right: Tensor) -> Tensor:
 
 
 def _columns(x: Tensor) -> int:
-    return getattr(x, "type", x).shape[-1]
+    return x.shape[-1] if isinstance(x, np.ndarray) else x.type.shape[-1]

@@ -9,6 +9,7 @@ from calibrant.plots.series import time_axis
 from calibrant.plots.style import ALERT, DATA, POSTERIOR, panels, styled
 
 _MOST_PANELS = 6
+_RECENT = 120
 
 
 @styled
@@ -28,7 +29,9 @@ def plot_signal(
     observed: pd.Series, signal: pd.DataFrame, path: pd.Series, thresholds: tuple[float, float], title: str
 ) -> Figure:
     """The returns shaded while `signal["risk_off"]`, the probability behind that, and the Viterbi `path`."""
-    figure, axes = panels(3, height=2.0, sharex=True, height_ratios=[3, 3, 1.4])
+    figure, axes = panels(4, height=1.8, height_ratios=[3, 3, 1.3, 3])
+    for axis in axes[1:3]:
+        axis.sharex(axes[0])
     dates = time_axis(signal.index)
     _draw_series(axes[0], observed)
     axes[0].set_title(f"{observed.name}: returns, shaded while the signal is risk-off")
@@ -37,10 +40,16 @@ def plot_signal(
     axes[0].fill_between(
         dates, 0, shade, step="post", transform=whole_height, color=ALERT, alpha=0.15, linewidth=0
     )
-    _draw_probability(axes[1], signal, "probability", title)
-    for name, threshold, side in zip(("enter", "exit"), thresholds, ("bottom", "top"), strict=True):
-        axes[1].axhline(threshold, color=ALERT, linewidth=0.7, linestyle="--")
-        axes[1].text(1.005, threshold, name, color=ALERT, va=side, transform=axes[1].get_yaxis_transform())
+    recent = signal.tail(_RECENT)
+    for axis, rows, heading in (
+        (axes[1], signal, title),
+        (axes[3], recent, f"The same on the last {len(recent)} dates"),
+    ):
+        _draw_probability(axis, rows, "probability", heading)
+        for name, threshold, side in zip(("enter", "exit"), thresholds, ("bottom", "top"), strict=True):
+            axis.axhline(threshold, color=ALERT, linewidth=0.7, linestyle="--")
+            axis.text(1.005, threshold, name, color=ALERT, va=side, transform=axis.get_yaxis_transform())
+    axes[2].margins(x=0.01)
     axes[2].step(dates, path, where="post", color=DATA, linewidth=0.8)
     axes[2].yaxis.get_major_locator().set_params(integer=True)
     axes[2].set_title("Hindsight, not a signal: the likeliest path of regimes given all the data (Viterbi)")

@@ -1,7 +1,12 @@
+import ast
+import re
+from importlib.resources import files
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from pytensor.compile import Mode
 from scipy import optimize, stats
 
 import calibrant as cb
@@ -13,6 +18,7 @@ from calibrant.models.regime_supports import FirstColumnOrdered, LastShareOrdere
 from calibrant.models.switching_autoregression import SwitchingAutoregression
 
 MODEL = cb.RegimeSwitching()
+INTERPRETED = Mode("py", None)
 PARAMS = {"mean": [0.0005, -0.001], "sd": [0.006, 0.02], "transition": [[0.98, 0.02], [0.05, 0.95]]}
 
 
@@ -39,8 +45,11 @@ def test_mle_against_statsmodels(sp500):
 
 
 def test_hamiltons_gnp_model():
-    from statsmodels.tsa.regime_switching.tests.test_markov_autoregression import rgnp
-
+    # The series lives in a statsmodels test module, which only its own pytest settings can import.
+    source = (
+        files("statsmodels").joinpath("tsa/regime_switching/tests/test_markov_autoregression.py").read_text()
+    )
+    rgnp = ast.literal_eval(re.search(r"^rgnp = (\[.*?\])", source, re.DOTALL | re.MULTILINE)[1])
     fit = cb.mle(SwitchingAutoregression(lags=4), np.array(rgnp))
     assert fit.loglik == pytest.approx(-181.263, abs=5e-4)
     published = {"mean[0]": -0.359, "mean[1]": 1.164, "transition[0, 0]": 0.755, "transition[1, 1]": 0.904}
@@ -163,7 +172,7 @@ def test_the_multivariate_mle_is_where_baum_welch_ends():
 def test_the_pymc_model_has_the_same_likelihood(sp500):
     model = MODEL.to_pymc(sp500)
     start = {p.name: p.start for p in MODEL.layout(MODEL.read(sp500)).parameters}
-    logp = model.compile_logp(model.observed_RVs, jacobian=False, mode="FAST_COMPILE")
+    logp = model.compile_logp(model.observed_RVs, jacobian=False, mode=INTERPRETED)
     point = {f"{p.name}_free__": p.unconstrain(p.start) for p in MODEL.layout(MODEL.read(sp500)).parameters}
     assert logp(point) == pytest.approx(cb.loglik(MODEL, sp500, start))
 
@@ -175,6 +184,6 @@ def test_the_op_differentiates_a_users_own_emissions(sp500):
     y, scale = sp500.to_numpy()[:200], pt.dvector()
     laplace = -np.abs(y)[:, None] / scale - pt.log(2 * scale)
     logp = hm.TabulatedHMM(PARAMS["transition"], laplace).logp(y)
-    function = pytensor.function([scale], [logp, pytensor.grad(logp, scale)], mode="FAST_COMPILE")
+    function = pytensor.function([scale], [logp, pytensor.grad(logp, scale)], mode=INTERPRETED)
     at = np.array([0.005, 0.015])
     assert_allclose(function(at)[1], optimize.approx_fprime(at, lambda x: function(x)[0], 1e-9), rtol=1e-4)

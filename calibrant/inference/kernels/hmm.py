@@ -42,14 +42,32 @@ def registers(_: Any) -> Any:
 def exponentiate(table: Array) -> Array:
     """Turn log-densities into likelihoods in place, each date's largest being 1. Returns the logs removed."""
     size, dates = table.shape
-    shift = np.full(dates, -np.inf)
-    for i in range(size):
+    shift, last = np.empty(dates), size - 1
+    for t in range(dates):
+        shift[t] = table[0, t] if table[0, t] > table[last, t] else table[last, t]
+    for i in range(1, last):
         for t in range(dates):
             shift[t] = table[i, t] if table[i, t] > shift[t] else shift[t]
     for i in range(size):
         for t in range(dates):
             table[i, t] = exp(table[i, t] - shift[t])
     return shift
+
+
+@helper
+def _row_times(size: int, matrix: Array, row: int, vector: Any) -> float:
+    if size == 4:
+        return _in_pairs(matrix, row, vector)
+    total = 0.0
+    for i in range(size):
+        total += matrix[row, i] * vector[i]
+    return total
+
+
+@kernel(cache=False, forceinline=True, fastmath={"contract"})
+def _in_pairs(matrix: Array, row: int, v: Any) -> float:
+    """Two short chains of additions, which LLVM must not turn back into one long one."""
+    return (matrix[row, 0] * v[0] + matrix[row, 1] * v[1]) + (matrix[row, 2] * v[2] + matrix[row, 3] * v[3])
 
 
 @helper
@@ -68,10 +86,7 @@ def _forward(size: int, message: Any, product: Any, problem: tuple[Any, ...]) ->
                     ahead[i, t] = message[i]
                     product[i] = message[i] * likelihood[i, t]
                 for j in range(size):
-                    inflow = 0.0
-                    for i in range(size):
-                        inflow += inflows[j, i] * product[i]
-                    message[j] = inflow
+                    message[j] = inflow = _row_times(size, inflows, j, product)
                     least = inflow if j == 0 or inflow < least else least
                 date += 1
             if not least > _SAFE:
@@ -113,6 +128,14 @@ def forward(
 
 
 @kernel
+def add_up(values: Array) -> float:
+    total = 0.0
+    for t in range(len(values)):
+        total += values[t]
+    return total
+
+
+@kernel
 def log_predictive(ahead: Array, likelihood: Array, shift: Array) -> Array:
     """Each date's log-density given the earlier ones."""
     size, dates = likelihood.shape
@@ -144,10 +167,7 @@ def _backward(size: int, behind: Any, later: Any, flows: Any, problem: tuple[Any
                 later[i] = behind[i] * likelihood[i, t]
                 likelihood[i, t] = ahead[i, t] * later[i]
             for i in range(size):
-                outflow = 0.0
-                for j in range(size):
-                    outflow += transition[i, j] * later[j]
-                behind[i] = outflow
+                behind[i] = _row_times(size, transition, i, later)
         for i in range(size):
             by_initial[i] += later[i]
     for i in range(size):

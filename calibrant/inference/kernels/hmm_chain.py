@@ -8,6 +8,8 @@ from calibrant.inference.kernels.jit import kernel
 EMPTY = 1e-200
 """A regime with less weight than this keeps its parameters."""
 _LEAK = 1e-300
+_NEGLIGIBLE = 1e-30
+"""A move that dies out stops here, before it slows the passes by underflowing."""
 
 
 @kernel(fastmath=False)
@@ -51,7 +53,8 @@ def reestimate(
         for j in range(size):
             visits += transition[i, j] * by_transition[i, j]
         for j in range(size):
-            moves[i, j] = transition[i, j] * (by_transition[i, j] / visits if visits > EMPTY else 1.0)
+            share = transition[i, j] * (by_transition[i, j] / visits if visits > EMPTY else 1.0)
+            moves[i, j] = max(share, min(transition[i, j], _NEGLIGIBLE))
     return firsts, moves
 
 

@@ -30,8 +30,8 @@ _ROWS_PER_COORDINATE = 100
 _MOST_COORDINATES = 32
 _DRAWS_PER_JUMP = 4
 _PILOT_DRAWS = 200
-_MOST_WORK = 2e9
-"""Sweeps times dates times states, in one attempt."""
+_MOST_WORK = 1.5e10
+"""Sweeps times the rough cost of one, in dates: an attempt stops short of a few minutes."""
 
 
 def run(objective: Objective, settings: Settings) -> Chains:
@@ -59,7 +59,8 @@ def _modes(objective: Objective, rng: np.random.Generator) -> list[Optimum]:
         objective.layout.limits,
         objective.data.observed.size,
     )
-    starts, modes = objective.starts(rng), []
+    starts = objective.starts(rng)
+    modes: list[Optimum] = []
     for start in starts:
         with suppress(InputError):
             peak = maximise(function, [start], limits, count)
@@ -97,10 +98,8 @@ def _run_sweeps(objective: Objective, settings: Settings, sweep: Sweep, modes: l
         free = _chains(objective, settings, advance, _union([learnt, _union(local)]), free[:, -1], thin)
         chains = Chains(free, {}, {"sampler": "Gibbs with jumps", "thin": thin})
         thin *= 4
-        if (
-            chains.mixed(objective)
-            or free.size / layout.size * thin * (rows + 100) * layout.size**0.5 > _MOST_WORK
-        ):
+        work = settings.chains * settings.draws * thin * (rows + 100) * layout.size**0.5
+        if chains.mixed(objective) or work > _MOST_WORK:
             break
     with progress("Filtering"):
         loglik, log_posterior, states = _evaluate(objective, free.reshape(-1, layout.size))

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -88,7 +87,7 @@ class HiddenMarkov(SeriesLaw):
     def regimes(self) -> int:
         return len(self.transition)
 
-    @cached_property
+    @property
     def first_probabilities(self) -> Array:
         return hmm_chain.stationary(self.transition) if self.initial is None else self.initial
 

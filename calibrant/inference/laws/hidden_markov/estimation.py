@@ -34,6 +34,12 @@ class Estimable(HiddenMarkov):
     def rank(self) -> Array:
         """The number by which regimes are put in rising order."""
 
+    def stepped(self, **fields: Any) -> Self:
+        """The law with every estimated field replaced. A step keeps their shapes, so they go unchecked."""
+        law = object.__new__(type(self))
+        vars(law).update(fields, first_rows=self.first_rows)
+        return law
+
     def ordered(self) -> Self:
         order = np.argsort(self.rank(), kind="stable")
         fields = {
@@ -99,12 +105,7 @@ def climb(law: Estimable, y: Array, least_sd: Any, max_steps: int, tolerance: fl
     while len(history) <= max_steps and not converged:
         weights, by_initial, by_transition = trellis.smooth()
         initial, transition = reestimate(law.first_probabilities, law.transition, by_initial, by_transition)
-        law = type(law)(
-            transition=transition,
-            initial=initial,
-            first_rows=law.first_rows,
-            **law.maximise(y, weights, least_sd),
-        )
+        law = law.stepped(transition=transition, initial=initial, **law.maximise(y, weights, least_sd))
         trellis = law.forward(y)
         history.append(trellis.loglik)
         converged = bool(abs(history[-1] - history[-2]) < tolerance)

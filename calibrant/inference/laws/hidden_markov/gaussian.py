@@ -85,7 +85,7 @@ class GaussianHMM(Estimable):
         one_mean, one_sd = isinstance(self.mean, float), isinstance(self.sd, float)
         rows = hmm_emissions.reestimate(self._loc, self._scale, sums, pulls, one_mean, one_sd)
         mean, scale = rows[0], np.maximum(rows[1], least)
-        return mean[0] if one_mean else mean, scale[0] if one_sd else scale
+        return float(mean[0]) if one_mean else mean, float(scale[0]) if one_sd else scale
 
     @classmethod
     def guess(cls, y: Array, regimes: int, attempt: int, rng: np.random.Generator, shared: str = "") -> Self:

@@ -59,7 +59,7 @@ class ScaledTrellis(Trellis):
         self._chain, self._likelihood = chain, table
         self._shift = hmm.exponentiate(table)
         self._ahead, self.exact = hmm.forward(chain.starts, chain.transition, table, self._shift, chain.edges)
-        self.loglik = float(self._shift.sum())
+        self.loglik = hmm.add_up(self._shift)
 
     def terms(self) -> Array:
         return hmm.log_predictive(self._ahead, self._likelihood, self._shift)
