@@ -131,11 +131,11 @@ class View:
         """The arguments of `local_average`: anchors, the squared stretch at each, and the reach."""
         emulator, scale, anchors = self.emulator, self.emulator.scale, self.emulator.points
         squares = (self._combine(emulator.misses * scale) ** 2).sum(axis=0)
-        tasks = emulator.task_covariance
         if self._weights is None:
-            own = tasks.diagonal() * scale**2
+            # The task covariance's diagonal alone, since a chain has thousands of outputs.
+            own = np.abs((emulator.gp.y * emulator.gp.evidence.solved).mean(axis=0)) * scale**2
         else:
-            held = self._weights * scale
+            held, tasks = self._weights * scale, emulator.task_covariance
             own = np.maximum(held @ tasks @ held, np.finfo(float).eps * held**2 @ tasks.diagonal())
         rounding = np.finfo(float).eps * self._combine(scale) ** 2
         squares = (squares + own) / 2 if emulator.noisy else squares + _LEAST_STRETCH**2 * own

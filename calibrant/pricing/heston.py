@@ -20,6 +20,7 @@ from scipy import special
 from calibrant.inference.arrays import Array
 
 _EDGES = np.concatenate([[0.0], 0.25 * 1.5 ** np.arange(48)])
+_CENTRES, _HALVES = (_EDGES[1:, None] + _EDGES[:-1, None]) / 2, np.diff(_EDGES)[:, None] / 2
 _DEGREES = np.arange(16)
 _NODES, _WEIGHTS = legendre.leggauss(len(_DEGREES))
 _TO_MOMENTS = (
@@ -38,20 +39,30 @@ class HestonParameters(NamedTuple):
     rho: Any
 
 
-def time_values(parameters: HestonParameters, maturity: float, log_moneyness: Array) -> Array:
-    """Undiscounted out-of-the-money prices per unit of forward, shape (parameter sets, strikes)."""
-    columns = HestonParameters(*np.reshape(np.broadcast_arrays(*parameters), (5, -1, 1)))
-    tails = np.abs(_integrand(columns, maturity, _EDGES[1:])).max(axis=0) * _EDGES[1:]
-    edges = _EDGES[: np.flatnonzero(tails > _NEGLIGIBLE).max(initial=0) + 3]
-    centres, halves = (edges[1:, None] + edges[:-1, None]) / 2, np.diff(edges)[:, None] / 2
+class Expiry:
+    """The options of one expiry. Their quadrature weights are kept from one call to the next."""
 
-    moments = special.spherical_jn(_DEGREES[:, None], (halves * log_moneyness)[:, None])
-    weights = _TO_MOMENTS @ moments * (halves * np.exp(-1j * centres * log_moneyness))[:, None]
-    values = _integrand(columns, maturity, (centres + halves * _NODES).ravel())
-    integral = (values @ weights.reshape(-1, len(log_moneyness))).real
+    def __init__(self, maturity: float, log_moneyness: Array) -> None:
+        self._maturity, self._k = maturity, log_moneyness
+        self._weights = np.empty((0, len(_NODES), len(log_moneyness)), dtype=complex)
 
-    ceiling = np.minimum(1.0, np.exp(log_moneyness))
-    return np.clip(ceiling - np.exp(log_moneyness / 2) * integral / np.pi, 0.0, ceiling)
+    def time_values(self, parameters: HestonParameters) -> Array:
+        """Undiscounted out-of-the-money prices per unit of forward, shape (parameter sets, strikes)."""
+        columns = HestonParameters(*np.reshape(np.broadcast_arrays(*parameters), (5, -1, 1)))
+        tails = np.abs(_integrand(columns, self._maturity, _EDGES[1:])).max(axis=0) * _EDGES[1:]
+        panels = np.flatnonzero(tails > _NEGLIGIBLE).max(initial=0) + 2
+        values = _integrand(columns, self._maturity, (_CENTRES + _HALVES * _NODES)[:panels].ravel())
+        integral = (values @ np.concatenate(self._panel_weights(panels))).real
+        ceiling = np.minimum(1.0, np.exp(self._k))
+        return np.clip(ceiling - np.exp(self._k / 2) * integral / np.pi, 0.0, ceiling)
+
+    def _panel_weights(self, panels: int) -> Array:
+        centres, halves = _CENTRES[len(self._weights) : panels], _HALVES[len(self._weights) : panels]
+        if len(centres):
+            moments = special.spherical_jn(_DEGREES[:, None], (halves * self._k)[:, None])
+            further = _TO_MOMENTS @ moments * (halves * np.exp(-1j * centres * self._k))[:, None]
+            self._weights = np.concatenate([self._weights, further])
+        return self._weights[:panels]
 
 
 def _integrand(p: HestonParameters, maturity: float, u: Array) -> Array:

@@ -15,7 +15,7 @@ from calibrant.inference.data import Data
 from calibrant.pricing import designs
 from calibrant.pricing.domain import Domain
 from calibrant.pricing.emulator import Emulator
-from calibrant.pricing.heston import HestonParameters, time_values
+from calibrant.pricing.heston import Expiry, HestonParameters
 from calibrant.pricing.price import Price
 from calibrant.pricing.symbolic import flatten
 
@@ -41,14 +41,22 @@ _LEASH = 1.5
 _STEP = 1e-5
 
 
-def log_volatilities(points: Array, maturity: Array, k: Array) -> Array:
-    """From the real pricer, shape (parameter sets, options). `k` is log(strike / forward)."""
-    parameters, values = HestonParameters(*points.T), np.empty((len(points), len(k)))
-    for years in np.unique(maturity):
-        values[:, maturity == years] = time_values(parameters, years, k[maturity == years])
-    ceiling = np.minimum(1.0, np.exp(k))
-    resolved = np.minimum(np.hypot(values, _LEAST_PRICE * ceiling), (1 - _LEAST_PRICE) * ceiling)
-    return np.log(implied_deviation(k, np.log(resolved)) / np.sqrt(maturity))
+class ChainPricer:
+    """The real pricer of options with these maturities and k = log(strike / forward)."""
+
+    def __init__(self, maturity: Array, k: Array) -> None:
+        self._maturity, self._k = maturity, k
+        self._expiries = [
+            (maturity == years, Expiry(years, k[maturity == years])) for years in np.unique(maturity)
+        ]
+
+    def log_volatilities(self, points: Array) -> Array:
+        """Shape (parameter sets, options)."""
+        values, ceiling = np.empty((len(points), len(self._k))), np.minimum(1.0, np.exp(self._k))
+        for options, expiry in self._expiries:
+            values[:, options] = expiry.time_values(HestonParameters(*points.T))
+        resolved = np.minimum(np.hypot(values, _LEAST_PRICE * ceiling), (1 - _LEAST_PRICE) * ceiling)
+        return np.log(implied_deviation(self._k, np.log(resolved)) / np.sqrt(self._maturity))
 
 
 def quote_variance(covariates: Mapping[str, Array]) -> Array:
@@ -65,7 +73,7 @@ def chain_surrogate(
     ends = pilot.domain.from_cube(np.clip([centre - reach, centre + reach], -1, 1))
     box = Domain({name: bounds.get(name, side) for name, side in zip(NAMES, ends.T, strict=True)}, SCALES)
     cube = designs.sobol(points, len(NAMES), 0)
-    found = log_volatilities(box.from_cube(cube), quotes.covariates["maturity"], quotes.covariates["k"])
+    found = pilot.pricer.log_volatilities(box.from_cube(cube))
     emulator = Emulator.fit("rbf", cube, Price(found, np.zeros_like(found)))
     return {f"surrogate_{name}": np.ascontiguousarray(array) for name, array in flatten(emulator).items()} | {
         "box": np.array(list(box.bounds.values())),
@@ -78,6 +86,7 @@ class _Pilot:
 
     def __init__(self, quotes: Data, domain: Domain, fixed: Mapping[str, float]) -> None:
         self.domain, self._y, self._covariates = domain, quotes.y, quotes.covariates
+        self.pricer = ChainPricer(quotes.covariates["maturity"], quotes.covariates["k"])
         self._free = np.array([name not in fixed for name in NAMES])
         self._radii = np.array([axis.radius for axis in domain.axes])
         levels = quotes.covariates["theta"] / np.unique(quotes.covariates["maturity"])
@@ -121,10 +130,7 @@ class _Pilot:
     def _errors(self, free: Array) -> Array:
         cube = np.tile(self._start, (len(free), 1))
         cube[:, self._free] = free
-        return (
-            log_volatilities(self.domain.from_cube(cube), self._covariates["maturity"], self._covariates["k"])
-            - self._y
-        )
+        return self.pricer.log_volatilities(self.domain.from_cube(cube)) - self._y
 
     def _misfit(self, errors: Array) -> float:
         candidates = np.geomspace(1e-4, 3.0, 80)

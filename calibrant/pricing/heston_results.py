@@ -11,7 +11,7 @@ from calibrant.inference.fit import Fit
 from calibrant.inference.mixture import Mixture
 from calibrant.io.chain_terms import check_years
 from calibrant.models.smile.quotes import as_table, positive_column
-from calibrant.pricing.heston_chain import NAMES, log_volatilities, quote_variance
+from calibrant.pricing.heston_chain import NAMES, ChainPricer, quote_variance
 
 _EDGE, _MANY_DRAWS = 0.02, 0.01
 
@@ -30,7 +30,7 @@ def bands(fit: Fit, options: Any, level: float = 0.9, noise: bool = True, draws:
     call = table["call"].to_numpy(dtype=bool) if "call" in table else strike >= forward
 
     chosen = fit.flat_draws.iloc[fit.spread_draws(draws)]
-    logs = log_volatilities(chosen[list(NAMES)].to_numpy(), maturity, np.log(strike / forward)).T
+    logs = ChainPricer(maturity, np.log(strike / forward)).log_volatilities(chosen[list(NAMES)].to_numpy()).T
     misfit, tails = chosen["misfit"].to_numpy() * noise, (0.5 - level / 2, 0.5 + level / 2)
     if misfit.all():
         mixture = Mixture(np.full(logs.shape, 1 / len(chosen)), logs, misfit)
@@ -52,9 +52,8 @@ def bands(fit: Fit, options: Any, level: float = 0.9, noise: bool = True, draws:
 
 def remarks(fit: Fit) -> list[str]:
     covariates, estimate = fit.data.covariates, fit.params
-    real = log_volatilities(estimate[list(NAMES)].to_numpy()[None], covariates["maturity"], covariates["k"])[
-        0
-    ]
+    pricer = ChainPricer(covariates["maturity"], covariates["k"])
+    real = pricer.log_volatilities(estimate[list(NAMES)].to_numpy()[None])[0]
     law = fit.objective.law(fit.layout.read(estimate))
     inside = (np.exp(real) >= covariates["bid_iv"]) & (np.exp(real) <= covariates["ask_iv"])
     found = [

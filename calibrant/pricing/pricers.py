@@ -11,7 +11,7 @@ from scipy import special
 from calibrant.black import black_price, intrinsic_value
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
-from calibrant.pricing.heston import HestonParameters, time_values
+from calibrant.pricing.heston import Expiry, HestonParameters
 
 _RANGES = {
     "spot": (1e-300, 1e300, "positive"),
@@ -91,7 +91,9 @@ def heston(
         raise InputError("The Heston pricer takes one maturity and one set of parameters at a time.")
     forward, discount = _forward_and_discount(spot, maturity, rate, dividend)
     k = np.log(strike / forward)
-    time_value = time_values(parameters, maturity, np.ravel(k)).reshape(np.shape(k)) if maturity else 0.0
+    time_value = (
+        Expiry(maturity, np.ravel(k)).time_values(parameters).reshape(np.shape(k)) if maturity else 0.0
+    )
     return discount * (intrinsic_value(forward, strike, call) + forward * time_value)
 
 

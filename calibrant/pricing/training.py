@@ -20,7 +20,7 @@ KERNELS = {"rbf": None, "matern52": 2.5, "matern32": 1.5}
 
 _LENGTHS_TRIED, _LONGEST = 20, 8.0
 _SURELY_NOISE_FREE = 1e-4
-_MOST_SEARCHED = 600
+_MOST_SEARCHED, _MOST_OUTPUTS_SEARCHED = 600, 48
 _SAFETY = 1.5
 """Held-out errors are a small sample, and miss features narrower than the design's spacing."""
 
@@ -107,14 +107,13 @@ class _Slices:
 
 
 def _by_evidence(name: str, cube: Array, y: Array, noise: Array | None) -> GP:
-    """The search costs n^3 a step, so that of a large design starts from the answer on a subset."""
+    """A large design starts from a subset's answer, and a sample of the outputs speaks for all."""
     rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_SEARCHED])
-    found = fit_gp(
-        make_kernel(name, cube.shape[1]), cube[rows], y[rows], None if noise is None else noise[rows]
-    )
-    if len(rows) == len(y):
-        return found
-    return fit_gp(found.kernel, cube, y, noise, start=found)
+    kernel, sample = make_kernel(name, cube.shape[1]), y[:, :: -(-y.shape[1] // _MOST_OUTPUTS_SEARCHED)]
+    found = fit_gp(kernel, cube[rows], sample[rows], None if noise is None else noise[rows])
+    if len(rows) < len(y):
+        found = fit_gp(kernel, cube, sample, noise, start=found)
+    return GP(kernel, found.theta, cube, y, found.noise)
 
 
 def _held_out(gp: GP) -> Array:
