@@ -301,6 +301,12 @@ def test_law_in_a_users_pymc_model():
     assert model.compile_dlogp(mode="FAST_COMPILE")(point) == pytest.approx(slope, rel=1e-5)
 
 
+def test_a_level_never_observed_has_no_forecast():
+    fit = cb.fix(cb.LocalLevel(), [np.nan] * 3, {"level_sd": 1, "noise_sd": 1})
+    with pytest.raises(cb.InputError, match="undetermined"):
+        fit.forecast().var()
+
+
 def test_presets():
     assert named_model("local-level") == cb.LocalLevel() and named_model("arma21") == cb.ARMA(2, 1)
 

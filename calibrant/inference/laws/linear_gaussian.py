@@ -134,8 +134,9 @@ class LinearGaussian(SeriesLaw):
         if table.shape[1] > 1:
             raise InputError("Several series have no single one-step law; use forecast_moments.")
         if start == len(table):
-            self._require_future(start + 1)
-        block = self._predicted_state(table, start, state)
+            block = self._future_state(table, state, 1)
+        else:
+            block = self._predicted_state(table, start, state)
         ahead = np.concatenate([table, [[np.nan]]])
         _, expected, variances, _ = self._run(self.system, ahead, start, block, FORECASTS)
         if uncovered(self.system, len(ahead)):
