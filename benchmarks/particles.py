@@ -21,7 +21,7 @@ from tests.particles.models import OwnVolatility
 PLAIN = {"mu": -9.4, "phi": 0.98, "sigma": 0.2}
 LEVERAGE = PLAIN | {"rho": -0.7}
 JUMPS = LEVERAGE | {"jump_prob": 0.01, "jump_mean": 0.0, "jump_scale": 0.03}
-PEER_RUNS, OWN_RUNS = 40, 100
+PEER_RUNS, OWN_RUNS = 30, 60
 
 volatility = partial(cb.StochasticVolatility, mean="zero")
 

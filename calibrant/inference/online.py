@@ -17,7 +17,7 @@ from calibrant.inference.carried import carried_states, stored_states
 from calibrant.inference.laws.base import SeriesLaw
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import single_threaded_blas, thread_map
-from calibrant.inference.population import Population, distinct
+from calibrant.inference.population import Population, distinct, log_priors
 from calibrant.inference.proposal import effective_size
 from calibrant.inference.sample import Posterior
 
@@ -75,8 +75,11 @@ def population_of(posterior: Posterior, most: int | None = None, cores: int | No
         loglik, states = np.array(logliks), list(ends)
     else:
         loglik = stats["loglik"].ravel()[rows]
+    log_prior = stats["log_prior"].ravel()[rows] if "log_weight" in stats else log_priors(objective, values)
     renewals = history.get("rejuvenations", 0)
-    return Population(objective, values, log_weights, loglik, states, size, fresh_ess, renewals, cores)
+    return Population(
+        objective, values, log_weights, log_prior, loglik, states, size, fresh_ess, renewals, cores
+    )
 
 
 def _filtering_objective(posterior: Posterior) -> Objective:
@@ -106,6 +109,7 @@ def _present(population: Population, earlier: Posterior, rng: np.random.Generato
 
     kept = {"loglik": population.loglik} | carried_states(population.states, (held,))
     pool = kept | {f"draw_{name}": array for name, array in population.values.items()}
+    pool["log_prior"] = population.log_prior
     pool = by_chain(pool | {"log_weight": population.log_weights - population.log_weights.max()}, padding)
     pool["log_weight"].reshape(-1)[held:] = -np.inf
     history = {
@@ -114,9 +118,13 @@ def _present(population: Population, earlier: Posterior, rng: np.random.Generato
         "ess": population.ess,
         "fresh_ess": population.fresh_ess,
     }
+    record = earlier.record | {"online": history}
+    if np.any(earlier.sample_stats.get("diverging", False)):
+        inherited = "This posterior was updated from one whose transitions diverged, so may miss a region."
+        record["problems"] = [*record.get("problems", ()), inherited]
     return Posterior(
         Objective(earlier.model, population.objective.data),
         by_chain(population.values, rows),
-        earlier.record | {"online": history},
+        record,
         by_chain(kept, rows) | {_POOL + name: array for name, array in pool.items()},
     )

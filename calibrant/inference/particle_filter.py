@@ -47,7 +47,7 @@ class ParticleFilter:
     """
 
     def __init__(self, law: Any, data: Data, plan: Plan, proposal: str) -> None:
-        self.data, self.particles, self.proposal = data, plan.count, proposal
+        self.data, self.particles, self.proposal = data, plan.particles, proposal
         self._law, self._plan = law, plan
         self._dynamics = guided(law, data.y) if proposal == "guided" else self._bootstrap
         with self._naming_dates():

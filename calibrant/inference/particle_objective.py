@@ -52,7 +52,7 @@ class ParticleObjective(Objective):
         if not engine.period:
             return tuned
         ess = sweep(tuned.dynamics(values), plan_for(engine.particles, engine.seed, threshold=0.7)).ess
-        gap = len(ess) // max(np.count_nonzero(ess <= 0.7 * engine.particles), 1)
+        gap = len(ess) // max(int(np.sum(ess <= 0.7 * engine.particles)), 1)
         return tuned.changed(period=int(np.clip(gap // 2, 1, _LONGEST_PERIOD)))
 
     def law(self, values: Values) -> Any:

@@ -73,7 +73,7 @@ def sweep(
 ) -> Sweep:
     """Filter `dates`, or all of them. A `cloud` from the date before is carried on in place."""
     dates = range(dynamics.dates) if dates is None else dates
-    cloud = empty_cloud(dynamics.size, plan.count) if cloud is None else cloud
+    cloud = empty_cloud(dynamics.size, plan.particles) if cloud is None else cloud
     terms, ess = np.full(len(dates), -np.inf), np.zeros(len(dates))
     kept = np.empty((0, 0, 0)) if history is None else history
     forward(dynamics.program(), plan, dates.start, cloud[:-1], cloud[-1], terms, ess, kept, predicted)
@@ -82,7 +82,7 @@ def sweep(
 
 def clouds(dynamics: Dynamics, plan: Plan, predicted: bool = False, most: int = _CHUNK) -> Iterator[Array]:
     """Every date's cloud, in chunks of shape (dates, states + 1, width) that hold about `most` numbers."""
-    cloud = empty_cloud(dynamics.size, plan.count)
+    cloud = empty_cloud(dynamics.size, plan.particles)
     step = max(1, most // cloud.size)
     for start in range(0, dynamics.dates, step):
         dates = range(start, min(start + step, dynamics.dates))
@@ -92,7 +92,7 @@ def clouds(dynamics: Dynamics, plan: Plan, predicted: bool = False, most: int = 
 
 
 def whole_history(dynamics: Dynamics, plan: Plan) -> Array:
-    if dynamics.dates * (dynamics.size + 1) * padded(plan.count) > MOST_HISTORY:
+    if dynamics.dates * (dynamics.size + 1) * padded(plan.particles) > MOST_HISTORY:
         raise InputError(f"The particles' history would pass {MOST_HISTORY:,} numbers; use fewer particles.")
     return next(clouds(dynamics, plan, most=MOST_HISTORY))
 
@@ -110,7 +110,7 @@ def summaries(
     dynamics: Dynamics, plan: Plan, kind: str, probabilities: Array, paths: int
 ) -> dict[str, Array]:
     """For each reported quantity, a row per date: mean, sd, and quantiles at rising probabilities."""
-    count, unknown = plan.count, dynamics.flat_dates
+    count, unknown = plan.particles, dynamics.flat_dates
     chunks = clouds(dynamics, plan, kind == "predicted")
     if kind == "predicted":
         unknown = dynamics.first_prediction

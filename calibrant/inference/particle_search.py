@@ -1,6 +1,6 @@
 """The peak of a particle likelihood, and its curvature there.
 
-With common random numbers and continuous resampling, the surface has no jumps, but it is rough at a fine
+With common random numbers and continuous resampling, the surface is smooth to the eye, but rough at a fine
 scale. So BFGS takes its gradients over steps of a fraction of a standard error, and the curvature comes from
 a quadratic fitted to points about a standard error away. A vector state leaves small jumps in the surface:
 the steps are then wider, and the peak of the quadratic, which averages over the jumps, is the estimate.

@@ -38,6 +38,7 @@ class Population:
     objective: Objective
     values: Values
     log_weights: Array
+    log_prior: Array
     loglik: Array
     states: list[Array]
     size: int
@@ -78,11 +79,18 @@ class Population:
             past = self.loglik
         else:
             past, recent, states = _filter(objective, self.values, start, self.cores)
-        shift = past - self.loglik + _log_priors(objective, self.values)
-        log_weights = self.log_weights + shift - _log_priors(self.objective, self.values)
+        log_prior = log_priors(objective, self.values)
+        log_weights = self.log_weights + (past - self.loglik) + (log_prior - self.log_prior)
         if not np.isfinite(log_weights + recent).any():
             self._refuse(data)
-        population = replace(self, objective=objective, log_weights=log_weights, loglik=past, states=states)
+        population = replace(
+            self,
+            objective=objective,
+            log_weights=log_weights,
+            log_prior=log_prior,
+            loglik=past,
+            states=states,
+        )
         power = 0.0
         for _ in range(_MOST_STAGES):
             step = _longest_step(population.log_weights, recent, 1 - power, _WORN * population.fresh_ess)
@@ -159,10 +167,12 @@ class Population:
             independent = acceptance > 0.1 if independent else True
 
         kept, counts = distinct(free)
+        values = {name: draws[kept] for name, draws in values.items()}
         moved = replace(
             self,
-            values={name: draws[kept] for name, draws in values.items()},
+            values=values,
             log_weights=np.log(counts),
+            log_prior=log_priors(objective, values),
             loglik=past[kept],
             states=[states[row] for row in kept],
             fresh_ess=effective_size(np.log(counts)),
@@ -216,7 +226,7 @@ def _continues(data: Data, earlier: Data) -> bool:
     )
 
 
-def _log_priors(objective: Objective, values: Values) -> Array:
+def log_priors(objective: Objective, values: Values) -> Array:
     """The prior density of the parameters themselves, which does not depend on their coordinates."""
     free = objective.layout.unconstrain(values, next(iter(values.values())).shape[:1])
     return np.array([objective.log_priors(point) for point in free]).sum(axis=1) if free.size else free.sum(1)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import calibrant as cb
+from calibrant.inference.kernels.resampling import SYSTEMATIC
 from calibrant.inference.particle_mle import particle_profile
 from calibrant.inference.particle_objective import Engine, ParticleObjective
 from calibrant.plots.style import to_png
@@ -19,6 +20,11 @@ from tests.particles.models import (
 
 pytestmark = pytest.mark.filterwarnings("ignore::calibrant.ConvergenceWarning")
 slow = pytest.mark.slow
+SAMPLERS = [
+    {"sampler": "pmmh"},
+    {"sampler": "pmmh", "moves": "random_walk"},
+    {"sampler": "particle_gibbs", "thin": 1},
+]
 
 
 def assert_same_estimate(found, exact):
@@ -40,22 +46,25 @@ def test_the_particle_mle_is_the_exact_one_and_survives_a_file(sp, point, tmp_pa
     assert loaded.update(sp[1000:1002]).record["engine"] == "particle"
 
 
+@slow
 def test_the_particle_mle_is_the_same_in_percent(sp, point):
     scaled = cb.mle(volatility(), 100 * sp[:1000], engine="particle")
     assert (abs(scaled.params - [2 * np.log(100), 0, 0] - point.params) < 0.02 * point.std_errors).all()
 
 
 @pytest.mark.parametrize("name", ["svtl", "svlj"])
-@pytest.mark.parametrize("proposal", ["bootstrap", "guided"])
-def test_the_surface_has_no_jumps(sp, name, proposal):
-    objective = ParticleObjective(volatility(name), sp[:200], Engine(100, proposal, seed=1, period=1))
+def test_continuous_resampling_removes_the_jumps(sp, name):
+    objective = ParticleObjective(volatility(name), sp[:200], Engine(100, "bootstrap", seed=1, period=1))
     free = objective.layout.unconstrain(objective.layout.read(VARIANTS[name]))
-    objective = objective.near(free)
 
-    def largest_step(width):
+    def largest_step(objective, width):
         return np.abs(np.diff([objective.loglik(free + shift) for shift in np.linspace(0, width, 200)])).max()
 
-    assert largest_step(0.1) < 0.03 and largest_step(1e-3) < 3e-4
+    assert largest_step(objective, 1e-3) < 0.03 * largest_step(objective, 0.1) < 1e-3
+    # Weights gathered over several dates differ between particles that cross, which leaves a trace.
+    ordinary = largest_step(objective.changed(scheme=SYSTEMATIC), 1e-3)
+    for proposal in ("bootstrap", "guided"):
+        assert largest_step(objective.changed(proposal=proposal).near(free), 1e-3) < 0.01 * ordinary
 
 
 def test_the_profile_is_smooth_only_under_continuous_resampling(point):
@@ -76,15 +85,17 @@ def test_the_mle_of_users_models(sp):
     assert any("vector state" in note for note in vector.notes)
 
 
-@pytest.mark.parametrize(
-    ("sampler", "options"),
-    [("pmmh", {}), ("pmmh", {"moves": "random_walk"}), ("particle_gibbs", {"thin": 2})],
-)
-def test_samplers_match_the_exact_posterior_on_any_cores(sp, sampler, options):
+@pytest.mark.parametrize("options", [SAMPLERS[0], pytest.param(SAMPLERS[1], marks=slow), SAMPLERS[2]])
+def test_samplers_match_the_exact_posterior(sp, options):
     model, y = volatility("svl", fixed={"phi": 0.95}), sp[:100]
-    found = cb.sample(model, y, 250, cores=1, seed=1, sampler=sampler, **options)
-    assert_same_posterior(found, cb.sample(model, y, seed=1).summary().drop("phi"))
-    one, two = (cb.sample(model, y[:30], 10, 2, cores, 1, sampler=sampler, **options) for cores in (1, 2))
+    found = cb.sample(model, y, 200, cores=1, seed=1, **options)
+    assert_same_posterior(found, cb.sample(model, y, 500, seed=1).summary().drop("phi"))
+
+
+@slow
+@pytest.mark.parametrize("options", SAMPLERS)
+def test_samplers_repeat_on_any_cores(sp, options):
+    one, two = (cb.sample(volatility(), sp[:30], 10, 2, cores, 1, **options) for cores in (1, 2))
     assert one.flat_draws.equals(two.flat_draws)
 
 

@@ -18,7 +18,7 @@ from calibrant.inference.kernels.resampling import resample
 
 
 class Plan(NamedTuple):
-    count: int
+    particles: int
     key: int
     scheme: int
     threshold: float
@@ -84,7 +84,7 @@ def forward(
     Unless `history` is empty, it gets each date's cloud with the log-weights as a last row: before the
     date's observation if `predicted`, and otherwise after.
     """
-    count, width = plan.count, len(log_weights)
+    count, width = plan.particles, len(log_weights)
     noise, work = np.empty((program.normals + program.uniforms, width)), np.empty((4, width))
     weights, ancestors = np.empty(width), np.empty(width + 1, np.intp)
     _, mass, effective = exponentiate(log_weights, weights)

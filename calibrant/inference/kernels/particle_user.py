@@ -85,8 +85,10 @@ def _compiled(function: Any) -> Any:
     return helper(types.FunctionType(code, names, function.__name__, function.__defaults__, cells))
 
 
-def _leading(function: Function) -> Any:
+def _leading(function: Function | None) -> Any:
     """Compiled, and called with as many of the leading arguments as it takes."""
+    if function is None:
+        return None
     compiled = _compiled(function)
     count = compiled.py_func.__code__.co_argcount
     return helper(lambda *arguments: compiled(*arguments[:count]))
@@ -104,8 +106,10 @@ def _column_reader(size: int, first: int = 0) -> Any:
 
     @intrinsic
     def read(_: Any, array: Any, column: Any) -> Any:
-        def generate(context: Any, builder: Any, *call: Any) -> Any:
-            items = [builder.load(_entry(context, builder, *call, first + row)) for row in range(size)]
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            items = [
+                builder.load(_entry(context, builder, signature, values, first + row)) for row in range(size)
+            ]
             return items[0] if size == 1 else context.make_tuple(builder, kind, items)
 
         return kind(array, numba.intp), generate
@@ -165,7 +169,7 @@ def routines(
     `sample` moves the cloud and observes it: `out` holds the last observations, and gets the new ones.
     """
     initial, transition, log_observation, log_initial, log_transition, observe = (
-        _leading(functions[name]) if name in functions else None
+        _leading(functions.get(name))
         for name in ("initial", "transition", "log_observation", "log_initial", "log_transition", "observe")
     )
     parameters, write = _parameter_reader(shapes), _column_writer(size)

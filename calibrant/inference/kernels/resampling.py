@@ -5,7 +5,8 @@ stretch. Multinomial points are independent; stratified ones fall one in each eq
 share their offset. Residual resampling keeps the whole part of each expected count, and draws the rest.
 
 Continuous resampling (Malik and Pitt) sorts scalar particles and interpolates between neighbours, so that
-the new particles are continuous functions of the old ones and of their weights.
+the new particles are continuous functions of the old ones and of their weights, provided that particles in
+one place have one weight. If not, two that cross shift their neighbours by a fraction of a gap.
 """
 
 from typing import Any

@@ -26,8 +26,7 @@ OPTIONAL = ("log_initial", "log_transition", "observe")
 _STATE_VALUES = 1000
 _SMOOTHED_PATHS = 100
 _SCORES = np.linspace(-3.5, 3.5, 57)
-_FORECAST_DRAWS = 40_000
-_FORECAST_EDGES = np.unique([0, *(_FORECAST_DRAWS * special.ndtr(_SCORES)).astype(int), _FORECAST_DRAWS])
+_DRAWS_PER_PARTICLE, _FEWEST_DRAWS = 40, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +48,14 @@ class Nonlinear(SeriesLaw):
         if start == len(y) and state is not None:
             return Filtered(np.empty(0), state)
         plan, size = self._plan(), len(self.declaration.states)
-        cloud = particle_run.empty_cloud(size, plan.count)
-        if begin := 0 if state is None else start:
+        cloud = particle_run.empty_cloud(size, plan.particles)
+        begin = 0 if state is None else start
+        if begin and state is not None:
             kept = np.reshape(state, (size, -1))
-            copies = np.arange(plan.count) % kept.shape[1]
-            cloud[:, : plan.count] = np.vstack([kept[:, copies], -np.log(np.bincount(copies))[copies]])
+            copies = np.arange(plan.particles) % kept.shape[1]
+            cloud[:, : plan.particles] = np.vstack([kept[:, copies], -np.log(np.bincount(copies))[copies]])
         terms = particle_run.sweep(bootstrap(self, y), plan, range(begin, len(y)), cloud).terms
-        count = min(plan.count, max(_STATE_VALUES // size, 50))
+        count = min(plan.particles, max(_STATE_VALUES // size, 50))
         cumulative = np.cumsum(np.exp(cloud[-1]))
         points = (np.arange(count) + np.random.default_rng([plan.key, len(y)]).random()) / count
         return Filtered(
@@ -70,16 +70,18 @@ class Nonlinear(SeriesLaw):
 
     def predictive(self, y: Array, start: int = 0, state: Array | None = None) -> Mixture:
         """Simulated observations, sorted into bins that narrow toward the tails, with a normal for each."""
-        locs, scales, counts = [], [], np.diff(_FORECAST_EDGES)
         state = self.filter(y[:start]).state if state is None else state
+        total = max(_DRAWS_PER_PARTICLE * len(state) // len(self.declaration.states), _FEWEST_DRAWS)
+        edges = np.unique([0, *(total * special.ndtr(_SCORES)).astype(int), total])
+        locs, scales, counts = [], [], np.diff(edges)
         for t in range(start, len(y) + 1):
             rng = np.random.default_rng([self._plan().key, t])
-            draws = np.sort(self.simulate_ahead(y[:t], state, 1, _FORECAST_DRAWS, rng)[:, 0])
-            locs.append(np.add.reduceat(draws, _FORECAST_EDGES[:-1]) / counts)
-            widths = draws[_FORECAST_EDGES[1:] - 1] - draws[_FORECAST_EDGES[:-1]]
+            draws = np.sort(self.simulate_ahead(y[:t], state, 1, total, rng)[:, 0])
+            locs.append(np.add.reduceat(draws, edges[:-1]) / counts)
+            widths = draws[edges[1:] - 1] - draws[edges[:-1]]
             scales.append(np.minimum(0.5 * widths, np.gradient(locs[-1])) + 1e-9 * draws.std() + 1e-300)
             state = self.filter(y[: t + 1], t, state).state
-        return Mixture(np.tile(counts / _FORECAST_DRAWS, (len(locs), 1)), np.array(locs), np.array(scales))
+        return Mixture(np.tile(counts / total, (len(locs), 1)), np.array(locs), np.array(scales))
 
     def simulate(self, n: int, rng: np.random.Generator) -> Array:
         return self.simulate_ahead(np.empty(0), np.zeros(len(self.declaration.states)), n, 1, rng)[0]
