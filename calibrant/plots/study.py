@@ -24,6 +24,7 @@ def plot_recovery(table: pd.DataFrame, level: float) -> Figure:
         rmse.set_ylim(bottom=0)
         coverage.axhline(level, color=DATA, linewidth=0.6)
         coverage.yaxis.set_major_formatter("{x:.0%}")
+        coverage.set_ylim(top=1.01)
     for axis, title in zip(axes, ("Bias", "RMSE", f"Coverage of {100 * level:g}% intervals"), strict=False):
         axis.set_title(title)
     figure.legend(*axes[0].get_legend_handles_labels(), ncols=2, loc="outside upper right")

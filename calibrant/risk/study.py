@@ -106,10 +106,9 @@ def _run(trials: list[Trial], workers: int | None, scheduler: str | None) -> lis
             advance(1)
     outcomes = [finished[position] for position in range(len(trials))]
     sampled = [outcome for trial, outcome in zip(trials, outcomes, strict=True) if trial.key.method == "mcmc"]
-    if all(isinstance(outcome, Failure) for outcome in sampled):
-        raise InputError(
-            f"No posterior could be sampled: {next(o.reason for o in sampled if isinstance(o, Failure))}"
-        )
+    reasons = [outcome.reason for outcome in sampled if isinstance(outcome, Failure)]
+    if len(reasons) == len(sampled):
+        raise InputError(f"No posterior could be sampled: {reasons[0]}")
     return outcomes
 
 

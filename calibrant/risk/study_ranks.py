@@ -36,7 +36,7 @@ def uniformity_p_value(ranks: Array, draws: int) -> float:
 
 @cache
 def uniform_band(count: int, draws: int, level: float = 0.95) -> tuple[Array, Array]:
-    """Limits that hold all the `running_counts` of `count` uniform ranks, with a chance of at least `level`."""
+    """Limits that hold all the `running_counts` of `count` uniform ranks, with at least this chance."""
     tails = _tails(count, draws)
     cut = optimize.bisect(lambda cut: _chance_of_leaving(tails > cut) - (1 - level), 0, 1, xtol=1e-8)
     inside = tails > cut - 2e-8

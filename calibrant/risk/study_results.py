@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 FALSE_ALARM = 0.01
 """At most this share of studies of a correct sampler are called miscalibrated."""
 MOST_PLOTTED = 12
-_METHODS = {"mle": "the MLE", "mcmc": "the posterior"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +37,7 @@ class Study:
 
     @cached_property
     def methods(self) -> pd.DataFrame:
-        """Counts, the chance of a loss beyond VaR, and median seconds. A failed fit's VaR counts as exceeded."""
+        """Counts, coverage, VaR exceedance and median seconds. A failed fit's VaR counts as exceeded."""
         fits = self.fits
         if fits["exceedance"].notna().any():
             fits = fits.fillna({"exceedance": 1.0})
@@ -78,7 +77,7 @@ class Study:
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
-        """The test that ranks are uniform. `adjusted` allows for the number of tests, by Bonferroni's rule."""
+        """Tests that ranks are uniform. `adjusted` allows for their number, by Bonferroni's rule."""
         draws = self.recipe.ranked_draws
         rows = [
             (*key, len(ranks), pd.Series(ranks).mean() / draws, uniformity_p_value(ranks, draws))
@@ -109,7 +108,7 @@ class Study:
         found = []
         if len(self.calibration):
             least = self.calibration["adjusted"].min()
-            verdict = "is miscalibrated" if least < FALSE_ALARM else "shows no miscalibration"
+            verdict = "looks miscalibrated" if least < FALSE_ALARM else "shows no miscalibration"
             found.append(
                 f"The sampler {verdict}: over {len(self.calibration)} tests of up to "
                 f"{self.calibration['ranks'].max():,} ranks, the adjusted p {_about(least)}."
@@ -117,7 +116,7 @@ class Study:
         found += [self._describe(size) for size in self.recovery.index.unique("size")]
         if flagged := self.fits["flag"].count():
             found.append(
-                f"{flagged:,} of {len(self.fits):,} fits did not pass their own diagnostics; they are in every figure."
+                f"{flagged:,} of {len(self.fits):,} fits are flagged by their diagnostics, and kept."
             )
         return found
 
@@ -168,20 +167,20 @@ class Study:
         return table.sort_index(level=["experiment", "size"], sort_remaining=False)
 
     def _describe(self, size: int) -> str:
-        def both(column: str, form: str) -> str:
-            values = (self.methods.loc[("recovery", size, method), column] for method in _METHODS)
-            return " and ".join(
-                f"{value:{form}} for {name}" for value, name in zip(values, _METHODS.values(), strict=True)
-            )
-
+        point, posterior = (self.methods.loc[("recovery", size, method)] for method in ("mle", "mcmc"))
         rmse = self.recovery["rmse"].xs(size, level="size").unstack()
         said = (
-            f"On {size:,} observations, the posterior mean has the lower RMSE for {(rmse['mcmc'] < rmse['mle']).sum()} "
-            f"of {len(rmse)} parameters. The coverage of {100 * self.recipe.level:g}% intervals is {both('coverage', '.0%')}."
+            f"On {size:,} observations, the posterior mean has a lower RMSE than the MLE for "
+            f"{(rmse['mcmc'] < rmse['mle']).sum()} of {len(rmse)} parameters. "
+            f"Its {100 * self.recipe.level:g}% intervals cover {posterior.coverage:.0%} of the truths, "
+            f"and the MLE's {point.coverage:.0%}."
         )
-        if self.fits["exceedance"].notna().any():
-            said += f" The chance of exceeding the {100 * self.recipe.var_level:g}% VaR is {both('exceedance', '.2%')}."
-        return said
+        if np.isnan(posterior.exceedance):
+            return said
+        return (
+            f"{said} Its {100 * self.recipe.var_level:g}% VaR is exceeded {posterior.exceedance:.2%} "
+            f"of the time, and the MLE's {point.exceedance:.2%}."
+        )
 
 
 def _about(p_value: float) -> str:

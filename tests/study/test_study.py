@@ -14,6 +14,7 @@ from calibrant.inference.chains import Chains
 from calibrant.inference.samplers import independence
 from calibrant.risk.study import study
 from calibrant.risk.study_design import resized, true_values, with_frozen_priors
+from tests.batch.conftest import cluster, wait_until  # noqa: F401
 from tests.toy import NormalReturns
 
 TRUTH = {"mean": 0.1, "sd": 2.0}
@@ -115,11 +116,13 @@ def test_failed_fits_count_against_their_method(use_sampler):
     assert (result.calibration["ranks"] == 12 - result.methods.loc[("sbc", 20, "mcmc"), "failed"]).all()
 
 
-def test_workers_and_other_sizes_change_nothing():
-    def run(sizes, workers):
-        return study(cb.MarketBeta(), None, sizes, 2, like=PAIR, **QUICK | {"workers": workers})
+@pytest.mark.parametrize("remote", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_workers_and_other_sizes_change_nothing(remote, request):
+    def run(sizes, **where):
+        return study(cb.MarketBeta(), None, sizes, 2, like=PAIR, **QUICK | where)
 
-    alone, shared = run([30], 1), run([60, 30], 2)
+    scheduler = request.getfixturevalue("cluster").address if remote else None
+    alone, shared = run([30]), run([60, 30], workers=None if remote else 2, scheduler=scheduler)
     pd.testing.assert_frame_equal(alone.estimates, shared.estimates.query("size == 30"), check_exact=True)
     assert alone.methods["exceedance"].isna().all()
 
