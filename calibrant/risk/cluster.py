@@ -117,8 +117,13 @@ def _local_client(workers: int) -> Iterator[Any]:
     import dask
     from distributed import Client, LocalCluster
 
-    # Compiling holds the interpreter for long, which Dask would take for a dead worker.
-    settings = {"distributed.scheduler.worker-ttl": None, "distributed.worker.profile.enabled": False}
+    settings = {
+        # Compiling holds the interpreter for long, which Dask would take for a dead worker.
+        "distributed.scheduler.worker-ttl": None,
+        "distributed.worker.profile.enabled": False,
+        # Dask has freed memory handed back at once, so that every temporary array is paged in anew.
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    }
     with (
         tempfile.TemporaryDirectory(prefix="calibrant-dask-") as scratch,
         dask.config.set({**settings, "temporary-directory": scratch}),
