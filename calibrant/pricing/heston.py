@@ -50,7 +50,7 @@ class Expiry:
         """Undiscounted out-of-the-money prices per unit of forward, shape (parameter sets, strikes)."""
         columns = HestonParameters(*np.reshape(np.broadcast_arrays(*parameters), (5, -1, 1)))
         tails = np.abs(_integrand(columns, self._maturity, _EDGES[1:])).max(axis=0) * _EDGES[1:]
-        panels = np.flatnonzero(tails > _NEGLIGIBLE).max(initial=0) + 2
+        panels = int(np.flatnonzero(tails > _NEGLIGIBLE).max(initial=0)) + 2
         values = _integrand(columns, self._maturity, (_CENTRES + _HALVES * _NODES)[:panels].ravel())
         integral = (values @ np.concatenate(self._panel_weights(panels))).real
         ceiling = np.minimum(1.0, np.exp(self._k))
