@@ -47,7 +47,7 @@ class RegimeModel(Model):
         "mean": "mean return in the regime",
         "sd": "volatility in the regime",
         "nu": "degrees of freedom of the tails",
-        "transition": "chance of the second regime after the first",
+        "transition": "chance of this move",
         "initial": "chance of starting in the regime",
         "ar": "weight of the deviation at this lag",
     }

@@ -43,7 +43,7 @@ def plot_signal(
     recent = signal.tail(_RECENT)
     for axis, rows, heading in (
         (axes[1], signal, title),
-        (axes[3], recent, f"The same on the last {len(recent)} dates"),
+        (axes[3], recent, f"The filtered probability on the last {len(recent)} dates"),
     ):
         _draw_probability(axis, rows, "probability", heading)
         for name, threshold, side in zip(("enter", "exit"), thresholds, ("bottom", "top"), strict=True):
