@@ -58,8 +58,9 @@ def point_fit(name):
 def test_the_unit_changes_nothing(name, unit):
     case, fit = CASES[name], point_fit(name)
     scaled = cb.mle(case.model, case.data(unit))
-    # A diffuse state's first observation has a flat density, which does not scale.
-    counted = len(case.y) - len(getattr(fit.laws(1)[0], "diffuse", ()))
+    # Values that a model conditions on have no density, and a diffuse state's first has a flat one.
+    law = fit.laws(1)[0]
+    counted = np.count_nonzero(law.log_density_terms(fit.data.y)) - len(getattr(law, "diffuse", ()))
     assert scaled.loglik + counted * np.log(unit) == pytest.approx(fit.loglik, abs=1e-3)
     if case.inputs is None:
         assert scaled.forecast().var(0.99) / unit == pytest.approx(fit.forecast().var(0.99), rel=1e-3)

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from calibrant.inference.priors import Prior
     from calibrant.risk.measures import Measure
 
-DEFAULT_MODEL = "svl"
+DEFAULT_MODEL = "svtl"
 
 Priors = Annotated[
     list[str] | None,

@@ -4,8 +4,8 @@ Node i of an endless lattice stands for h = mu + spacing * i. The spacing is at 
 which makes the trapezoid rule exact to about 1e-8 a date. Only a window of nodes is held: those whose
 predicted weight exceeds exp(-depth). It follows the data, so no output depends on a later date.
 
-Given h and today's return, tomorrow's node is normal on each *branch*: the diffusion (one branch, or a
-few for the scale of a Student error), and the jump. Eight nodes at a time spread their weight over a band
+Given h and today's return, tomorrow's node is normal on each *branch*: the diffusion (one branch, or two
+for the scale of a Student error), and the jump. Eight nodes at a time spread their weight over a band
 by a running product, at two exponentials per node.
 
 A crash can make the discarded tail matter. The filter tracks how much the data have lifted each edge
@@ -77,7 +77,8 @@ def inverse_volatility(nodes: Lanes, lattice: Lattice) -> Lanes:
 def weigh(y: float, nodes: Lanes, branch: int, lattice: Lattice, shocks: Any) -> tuple[Lanes, Lanes, Lanes]:
     """On one branch: the density of y, and the mean and variance of the Gaussian shock e given y.
 
-    `shocks` has a row per diffusion branch: its share, and for Student errors its chi-distributed scale.
+    Given y, the Gaussian part of a Student shock has a chi-distributed scale. `shocks` has a row per diffusion
+    branch: its share, the mean and variance of that scale on it, and their slopes in nu.
     """
     if math.isnan(y):
         return broadcast(1.0), broadcast(0.0), broadcast(1.0)
@@ -95,8 +96,9 @@ def weigh(y: float, nodes: Lanes, branch: int, lattice: Lattice, shocks: Any) ->
         return lattice.height * precision * exp(-0.5 * z * z), z, broadcast(0.0)
     spread = (lattice.nu - 2.0) + z * z
     tail = exp((-0.5 * (lattice.nu + 1.0)) * log(spread * (1.0 / (lattice.nu - 2.0))))
-    shock = z * shocks[branch, 1] / sqrt(spread)
-    return (lattice.height * shocks[branch, 0]) * precision * tail, shock, broadcast(0.0)
+    bounded = z / sqrt(spread)
+    density = (lattice.height * shocks[branch, 0]) * precision * tail
+    return density, bounded * shocks[branch, 1], bounded * bounded * shocks[branch, 2]
 
 
 @helper

@@ -73,11 +73,14 @@ def _pull_back(
         else:
             excess = lattice.nu - 2.0
             inverse = 1.0 / (excess + z * z)
-            by_scaled = by_shock * sqrt(inverse)
+            root = sqrt(inverse)
+            bounded = z * root
+            by_bounded = by_shock * shocks[branch, 1] + by_doubt * bounded * (2.0 * shocks[branch, 2])
             pull = by_log_density * (lattice.nu + 1.0) * z * inverse
-            by_z = by_scaled * inverse * (shocks[branch, 1] * excess) - pull
+            by_z = by_bounded * root * inverse * excess - pull
             by_nu = pull * z * (0.5 / excess) + 0.5 * by_log_density * log(excess * inverse)
-            _add(slopes, _NU, by_nu + by_scaled * z * (shocks[branch, 2] - 0.5 * shocks[branch, 1] * inverse))
+            by_scale = by_shock * shocks[branch, 3] + by_doubt * bounded * shocks[branch, 4]
+            _add(slopes, _NU, by_nu + bounded * (by_scale - 0.5 * by_bounded * inverse))
         by_log_precision = by_log_density + by_z * z
     _add(slopes, _MEAN, -1.0 * by_z * precision)
     _add(slopes, _MU, -0.5 * by_log_precision)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from calibrant.inference.mixture import Mixture
 _DEPTHS = (32.0, 72.0, 200.0, 650.0)
 """The filter keeps weights down to exp(-depth). Ordinary markets need the first, a broken peg the later."""
 _WIDEST_SPACING = 0.4
-_ONE_BRANCH = np.ones((1, 3))
+_ONE_BRANCH = np.ones((1, 5))
 _MOST_NODES = 2**20
 _MOST_HISTORY = 2**29
 
@@ -203,16 +203,14 @@ class LatentVolatility(SeriesLaw):
 
     @cached_property
     def _shocks(self) -> Array:
-        """Rows of (share, scale, d scale / d nu). Given y, a Student shock's Gaussian part has a chi scale."""
+        """The diffusion branches, as `grid.weigh` takes them."""
         if math.isinf(self.nu):
             return _ONE_BRANCH
-        shapes = (self.nu + 1 + np.array([[0.0], [1e-4], [-1e-4]])) / 2
-        if self.rho:
-            chances, shares = _normal_quadrature(min(4 + math.ceil(2 * self._lattice.lever**2), 24))
-            scales = np.sqrt(2 * special.gammaincinv(shapes, chances))
-        else:
-            shares, scales = np.ones(1), math.sqrt(2) * special.poch(shapes, 0.5)
-        return np.column_stack([shares, scales[0], (scales[1] - scales[2]) / 2e-4])
+        step = 1e-4 * self.nu
+        here, above, below = (
+            _chi_as_normals(self.nu + 1 + shift, split=bool(self.rho)) for shift in (0, step, -step)
+        )
+        return np.hstack([here, (above - below)[:, 1:] / (2 * step)])
 
     @property
     def _start_variance(self) -> float:
@@ -293,8 +291,16 @@ def _predicted_windows(runs: list[_Pass]) -> list[Array]:
     return [run.windows[run.rows.start + (run is not runs[0]) : run.rows.stop + 1] for run in runs]
 
 
-@cache
-def _normal_quadrature(count: int) -> tuple[Array, Array]:
-    """Gauss-Hermite nodes as probabilities, and their weights."""
-    nodes, weights = special.roots_hermitenorm(count)
-    return np.minimum(special.ndtr(nodes), 1 - 1e-15), weights / weights.sum()
+def _chi_as_normals(degrees: float, split: bool) -> Array:
+    """Rows of (share, mean, variance) for normals that stand for a chi variable.
+
+    Two match its first three cumulants and, like it, have almost no fourth. Without leverage one is enough.
+    """
+    mean = math.sqrt(2) * special.poch(degrees / 2, 0.5)
+    variance = degrees - mean**2
+    if not split:
+        return np.array([[1.0, mean, variance]])
+    share = (1 - 3**-0.5) / 2
+    spread = math.cbrt(mean * (1 - 2 * variance) / math.sqrt(2)) if degrees < 1e5 else 0.0
+    odds, rest = math.sqrt(share / (1 - share)), variance - spread**2
+    return np.array([[share, mean + spread / odds, rest], [1 - share, mean - spread * odds, rest]])
