@@ -29,7 +29,7 @@ def redone(source, recipe, out, **options):
 
 @pytest.mark.filterwarnings("ignore::calibrant.CalibrantWarning")
 def test_a_row_is_the_fit_of_that_asset_alone(wide_file, recipe, reference):
-    row = pd.read_csv(reference / "batch.csv", index_col="asset", float_precision="round_trip").loc["C"]
+    row = pd.read_csv(reference / "batch.csv", index_col="asset").loc["C"]
     y = cb.read_returns(wide_file, "C")
     posterior = cb.sample(recipe.model, y, recipe.draws, recipe.chains, seed=recipe.seed)
     assert (row["observations"], row["status"]) == (len(y), "failed checks")
