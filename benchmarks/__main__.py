@@ -42,8 +42,7 @@ areas = [
     if module.name not in ("__main__", "harness")
 ]
 for area in sys.argv[1:] or areas:
-    print(
-        f"\n### {area.replace('_', ' ').capitalize()}\n\n| Work | Calibrant | Peer | Ratio | Target | Accuracy |\n{'|---' * 6}|"
-    )
+    print(f"\n### {area.replace('_', ' ').capitalize()}\n")
+    print(f"| Work | Calibrant | Peer | Ratio | Target | Accuracy |\n{'|---' * 6}|")
     for row in import_module(f"benchmarks.{area}").run():
         print(line(row), flush=True)

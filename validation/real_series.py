@@ -23,7 +23,7 @@ def attempt(job: tuple[str, str, str, pd.Series]) -> str:
         fit = cb.mle(model, y) if method == "MLE" else cb.sample(model, y, cores=1, seed=1)
     except cb.InputError as error:
         return f"refused: {error}"
-    if not 0 < fit.forecast().es() - fit.forecast().mean < 100:
+    if not 0 < fit.forecast().es() + fit.forecast().mean < 100:
         return "failed: no usable forecast"
     return "converged" if fit.diagnostics.ok else f"failed: {fit.diagnostics.problems[0]}"
 

@@ -77,5 +77,6 @@ def _prior(text: str) -> tuple[str, "Prior"]:
     except (SyntaxError, ValueError):
         pass
     raise InputError(
-        f"--prior takes a name and a PyMC distribution with named arguments, such as 'mu=Normal(mu=-9, sigma=1)', not {text!r}."
+        f"--prior takes a name and a PyMC distribution with named arguments, "
+        f"such as 'mu=Normal(mu=-9, sigma=1)', not {text!r}."
     )

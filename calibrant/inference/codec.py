@@ -15,7 +15,7 @@ class Storable:
     """Marks a frozen dataclass, such as a GP kernel, that may be a setting of a saved model."""
 
 
-def subclasses(base: type) -> Iterator[Any]:
+def subclasses(base: Any) -> Iterator[Any]:
     for subclass in base.__subclasses__():
         yield subclass
         yield from subclasses(subclass)

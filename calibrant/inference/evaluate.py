@@ -43,6 +43,7 @@ def _checked_loglik(objective: Objective, values: Values) -> float:
     value = float(objective.law(values).log_density(objective.data.y))
     if np.isnan(value):
         raise InputError(
-            "The likelihood cannot be computed at these parameters: they are too extreme for the data, or in another unit."
+            "The likelihood cannot be computed at these parameters: "
+            "they are too extreme for the data, or in another unit."
         )
     return value

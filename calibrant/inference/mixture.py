@@ -39,7 +39,7 @@ class Mixture:
             )
             size = mixture.weights.shape[1]
             for field, part in zip(fields, parts, strict=True):
-                field[row, :size] = part if np.ndim(part) < 2 else part[-1]
+                field[row, :size] = np.atleast_2d(part)[-1]
             fields[1:, row, size:] = fields[1:, row, :1]
         return Mixture(
             fields[0], fields[1], fields[2], None if all(m.nu is None for m in mixtures) else fields[3]

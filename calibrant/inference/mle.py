@@ -71,7 +71,10 @@ class PointFit(Fit):
         return (*super().notes, *self.uncertainty.remarks())
 
     def headline(self) -> str:
-        return f"{self.model.describe()} by maximum likelihood on {len(self.data):,} observations: log-likelihood {self.loglik:,.3f}"
+        return (
+            f"{self.model.describe()} by maximum likelihood on {len(self.data):,} observations: "
+            f"log-likelihood {self.loglik:,.3f}"
+        )
 
     def update(self, new: Any, seed: Seed = None, **options: Any) -> "PointFit":
         """The estimate on the longer series, searched from this one."""

@@ -59,8 +59,8 @@ class Prior:
         """The unnamed PyMC variable of the transformed parameter."""
         import pymc as pm
 
-        family = getattr(pm, self.family, None)
-        if not (isinstance(family, type) and issubclass(family, pm.distributions.Continuous)):
+        family: Any = getattr(pm, self.family, None)
+        if pm.distributions.Continuous not in getattr(family, "__mro__", ()):
             raise InputError(f"{self.family!r} is not the name of a continuous PyMC distribution.")
         try:
             return family.dist(**(self.arguments if arguments is None else arguments), **options)

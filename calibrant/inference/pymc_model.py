@@ -122,7 +122,9 @@ def draw_from_priors(layout: Layout, count: int, rng: np.random.Generator) -> Va
         batch = max(20 * count, 200)
         drawn = pm.draw(p.prior.distribution(shape=(batch, *p.shape)), random_seed=rng, mode="FAST_COMPILE")
         drawn = TRANSFORMS[p.prior.on].inverse(drawn)
-        drawn = np.sort(drawn, axis=-1) if isinstance(p.support, Ordered) else drawn
+        # Sorting cuts a prior to the ordered region only if all entries share it.
+        if isinstance(p.support, Ordered) and not any(np.ptp(value) for value in p.prior.arguments.values()):
+            drawn = np.sort(drawn, axis=-1)
         with np.errstate(invalid="ignore", divide="ignore"):
             inside = np.isfinite(p.unconstrain(drawn)).reshape(batch, -1).all(axis=1)
         if inside.sum() < count:

@@ -62,7 +62,8 @@ class Uncertainty:
         unidentified = self._irregular_labels & ~self.labels_on_bound
         found = [(self.labels_on_bound, "On a bound"), (unidentified, "Not identified by these data")]
         return [
-            f"{what}: {', '.join(labels[which])}. A standard error has no meaning there, so the interval is from the profile likelihood."
+            f"{what}: {', '.join(labels[which])}. "
+            "A standard error has no meaning there, so the interval is from the profile likelihood."
             for which, what in found
             if which.any()
         ]
@@ -87,7 +88,8 @@ class Uncertainty:
     @cached_property
     def _own_labels(self) -> Array:
         """Per coordinate, the entry in the same place; at the top of a simplex's last stick, the one after."""
-        owners, first = [], 0
+        owners: list[int] = []
+        first = 0
         for p in self._layout.parameters:
             if p.name in self._layout.slices:
                 entries = first + np.arange(len(p.labels)).reshape(p.shape)
@@ -145,7 +147,7 @@ class Uncertainty:
             if regular.size:
                 moved = np.clip(self._free + sign * steps, *self._layout.limits)
                 ends[regular, side] = self._flat_values(moved)[np.arange(len(regular)), regular]
-        for coordinate in np.flatnonzero(self._irregular):
+        for coordinate in np.flatnonzero(self._irregular).tolist():
             label = self._own_labels[coordinate]
             ends[label] = [self._profile_end(coordinate, label, side, z**2 / 2) for side in (0, 1)]
         return np.sort(ends, axis=1)

@@ -31,10 +31,12 @@ def treat_zeros(data: Data) -> Data:
 
 
 def refuse_mostly_zeros(data: Data) -> None:
-    share = np.count_nonzero(data.given == 0) / max(np.count_nonzero(~np.isnan(data.given)), 1)
+    known = data.given[~np.isnan(data.given)]
+    share = float(np.mean(known == 0)) if known.size else 0.0
     if share == 1:
         raise InputError("The series is constant, so there is no variation to fit.")
     if share > 0.5:
         raise InputError(
-            f"{share:.0%} of the returns are exactly zero: the price is pegged or rarely quoted, so it has no volatility to fit."
+            f"{share:.0%} of the returns are exactly zero: "
+            "the price is pegged or rarely quoted, so it has no volatility to fit."
         )

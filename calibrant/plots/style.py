@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 POSTERIOR, POINT, DATA, ALERT = "#1f5fa8", "#d9730d", "#6b7280", "#b42318"
 
@@ -15,7 +16,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 10,
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=[POSTERIOR, POINT, "#2e8b57", ALERT, "#7e57c2", DATA]),
+    "axes.prop_cycle": cycler(color=[POSTERIOR, POINT, "#2e8b57", ALERT, "#7e57c2", DATA]),
     "axes.formatter.limits": (-4, 6),
     "date.converter": "concise",
     "figure.constrained_layout.use": True,

@@ -68,5 +68,6 @@ def _finding(result: Backtest) -> list[str]:
     chance = "which chance does not explain" if ours.kupiec_99 < 0.05 else "which chance can explain"
     return [
         *found,
-        f"Its 99% VaR was exceeded on {ours.exceptions_99} of {ours.days:,} days, against {ours.days / 100:.1f} expected, {chance}.",
+        f"Its 99% VaR was exceeded on {ours.exceptions_99} of {ours.days:,} days, "
+        f"against {ours.days / 100:.1f} expected, {chance}.",
     ]

@@ -89,7 +89,10 @@ def _finding(comparison: Comparison, risk: pd.DataFrame) -> list[str]:
     else:
         size = "matters here" if abs(change[largest]) >= _MATERIAL else "changes little here"
         direction = "raises" if change[largest] > 0 else "lowers"
-        verdict = f"Parameter uncertainty {size}: at most it {direction} the {largest} by {abs(change[largest]):.1%} of its value."
+        verdict = (
+            f"Parameter uncertainty {size}: at most it {direction} the {largest} "
+            f"by {abs(change[largest]):.1%} of its value."
+        )
     return [verdict] + [
         f"The {name} is {amount(row.predictive)} with parameter uncertainty and {amount(row.plug_in)} without it"
         f"{'' if row.distinguishable else ', a gap within simulation error'}. "

@@ -117,7 +117,7 @@ def backtest(
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         progress("Backtesting", 2 * (schedule.end - schedule.start)) as advance,
     ):
-        walk, problems = PosteriorWalk(model, series, seed, cores), []
+        walk = PosteriorWalk(model, series, seed, cores)
         for method in ("mle", "posterior", *(CHALLENGERS if challengers else ())):
             began = time.perf_counter()
             if method == "mle":

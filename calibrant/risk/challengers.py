@@ -56,7 +56,7 @@ def _walk(y: Array, schedule: Schedule, build: Callable[[Array], Any]) -> Array:
     unit = np.nanstd(y[: schedule.start]) or 1.0
     for first, now, until in schedule.periods():
         seen = first + np.flatnonzero(~np.isnan(y[first:until]))
-        scaled, known = y[seen] / unit, np.count_nonzero(seen < now)
+        scaled, known = y[seen] / unit, int(np.count_nonzero(seen < now))
         if known < 20 or not np.ptp(scaled[:known]):
             continue
         model = build(scaled[:known])

@@ -76,7 +76,8 @@ class Comparison:
         """Where the two calibrations disagree, and why."""
         apart = self.table[self.table["disagreement"] != ""]
         found = [
-            f"{name}: the posterior mean is {abs(row.gap_in_sds):.1f} sd {'above' if row.gap_in_sds > 0 else 'below'} the MLE, "
+            f"{name}: the posterior mean is {abs(row.gap_in_sds):.1f} sd "
+            f"{'above' if row.gap_in_sds > 0 else 'below'} the MLE, "
             f"and its interval {row.width_ratio:.2f} times as wide; {_REASONS[row.disagreement]}."
             for name, row in apart.head(12).iterrows()
         ]

@@ -25,7 +25,7 @@ def money_table(
     """
     rng, side, rows = generator(seed), np.sign(position), {}
     for measure in measures:
-        row = {}
+        row: dict[str, float] = {}
         for column, fit in (("plug_in", point), ("predictive", posterior)):
             loss, error = risk.loc[str(measure), [column, f"{column}_error"]]
             if measure.kind == "VaR":

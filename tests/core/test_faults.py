@@ -97,7 +97,7 @@ def test_kernels_follow_their_sources_in_a_read_only_install(tmp_path):
     kernels = package / "inference" / "kernels"
     # A file in the cache folder's place keeps even a superuser from writing there.
     (kernels / "__pycache__").touch()
-    script = "import numpy as np; from calibrant.inference.kernels.tridiagonal import colour; print(colour(*np.full((4, 1), 4.0))[1])"
+    script = "from calibrant.inference.kernels.tridiagonal import *; print(colour(*np.full((4, 1), 4.0))[1])"
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"} | {
         "XDG_CACHE_HOME": str(tmp_path / "cache")
     }
