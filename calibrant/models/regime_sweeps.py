@@ -1,4 +1,4 @@
-"""The Gibbs sweeps of `RegimeSwitching` under its default priors, between its parameters and their kernel."""
+"""The Gibbs sweeps of `RegimeSwitching` under its usual priors, between its parameters and their kernel."""
 
 import numpy as np
 
@@ -6,9 +6,22 @@ from calibrant.inference.kernels import hmm_gibbs
 from calibrant.inference.laws.hidden_markov.gaussian import NU_RANGE
 from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Values
+from calibrant.inference.priors import Prior
 from calibrant.inference.samplers.sweeps import Sweep
 
 _STARTS = {"stationary": hmm_gibbs.STATIONARY, "uniform": hmm_gibbs.GIVEN, "estimated": hmm_gibbs.FLAT}
+
+
+def has_usual_form(prior: Prior, default: Prior) -> bool:
+    """Single numbers may differ from the default's. Arrays may not, as the sweep treats all regimes alike."""
+    if (prior.family, prior.on, prior.arguments.keys()) != (
+        default.family,
+        default.on,
+        default.arguments.keys(),
+    ):
+        return False
+    pairs = ((value, default.arguments[name]) for name, value in prior.arguments.items())
+    return all(np.array_equal(ours, usual) or np.ndim(ours) == np.ndim(usual) == 0 for ours, usual in pairs)
 
 
 def gibbs_sweep(objective: Objective, initial: str, floor: float) -> Sweep:

@@ -19,7 +19,7 @@ from calibrant.inference.samplers.sweeps import Sweep
 from calibrant.inference.supports import Interval, Ordered, Real
 from calibrant.models.regime_chain import FlooredRegimeModel
 from calibrant.models.regime_supports import Floored
-from calibrant.models.regime_sweeps import gibbs_sweep
+from calibrant.models.regime_sweeps import gibbs_sweep, has_usual_form
 
 
 @dataclass(frozen=True)
@@ -89,5 +89,8 @@ class RegimeSwitching(FlooredRegimeModel):
         return {name: getattr(law, name) for name in law.shapes}
 
     def sweep(self, objective: Objective) -> Sweep | None:
-        usual = type(self) is RegimeSwitching and self.states > 1 and not (self.priors or self.fixed)
+        if type(self) is not RegimeSwitching or self.states == 1 or self.fixed:
+            return None
+        pairs = zip(objective.layout.parameters, self.parameters(objective.data), strict=True)
+        usual = all(has_usual_form(ours.prior, default.prior) for ours, default in pairs)
         return gibbs_sweep(objective, self.initial, self.floor) if usual else None
