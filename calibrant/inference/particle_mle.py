@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PARTICLES = {"guided": 256, "bootstrap": 4096}
+_WANTED_SD, _MOST_GUIDED = 0.2, 2048
 
 
 def estimate(
@@ -35,10 +36,14 @@ def estimate(
     """The peak of the likelihood under common random numbers. It never calls an exact filter."""
     began, rng = time.perf_counter(), generator(seed)
     proposal = choose_proposal(objective, proposal, starts[0])
+    tunable = particles is None and proposal == "guided"
     particles = _PARTICLES[proposal] if particles is None else particles
     check_count("particles", particles, 16, MOST_PARTICLES)
     engine = Engine(int(particles), proposal, new_key(rng) >> 1, period=1)
     peak = find_peak(ParticleObjective(objective.model, objective.data, engine), starts, rng)
+    if tunable and (shortfall := (peak.objective.spread(peak.free, 20) / _WANTED_SD) ** 2) > 2:
+        engine = engine._replace(particles=int(min(particles * shortfall, _MOST_GUIDED)))
+        peak = find_peak(peak.objective.changed(particles=engine.particles), [peak.free], rng)
     record = {
         "engine": "particle",
         "options": {"particles": engine.particles, "proposal": proposal},
