@@ -17,6 +17,7 @@ from .inference.mle import mle as mle
 from .inference.model import Model as Model
 from .inference.nonlinear import NonlinearModel as NonlinearModel
 from .inference.parameter import Parameter as Parameter
+from .inference.particle_filter import DegeneracyWarning as DegeneracyWarning
 from .inference.particle_filter import particle_filter as particle_filter
 from .inference.particle_mle import particle_profile as particle_profile
 from .inference.priors import Prior as Prior

@@ -9,6 +9,9 @@ import xarray as xr
 from scipy import stats
 
 import calibrant as cb
+from calibrant.inference.chains import Chains, Settings
+from calibrant.inference.objective import Objective
+from calibrant.inference.walking import walk_on
 from tests.toy import NormalReturns, predictive_law
 
 Y = pd.Series(
@@ -110,3 +113,12 @@ def test_saved_fits_reload_whole(posterior, tmp_path):
         assert loaded.forecast(5, seed=1).var() == fit.forecast(5, seed=1).var()
     with xr.open_datatree(posterior.save(tmp_path / "posterior.nc")) as tree:
         assert arviz_base.extract(tree)["sd"].size == 4000
+
+
+def test_the_random_walk_keeps_the_posterior():
+    objective, settings = Objective(MODEL, Y), Settings(1000, 4, 1, np.random.default_rng(1))
+    misplaced = Chains(settings.rng.normal(0.2, 0.08, (4, 100, 2)), {}, {})
+    sd = objective.layout.constrain(walk_on(misplaced, objective, settings).free)["sd"]
+    assert (
+        stats.kstest(sd.ravel()[::8] ** 2, stats.invgamma(39 / 2, scale=39 * Y.var() / 2).cdf).pvalue > 0.001
+    )

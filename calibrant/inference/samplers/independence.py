@@ -23,7 +23,6 @@ from calibrant.progress import progress
 
 _GOOD_EFFICIENCY = 0.6
 _WARM_UP_ROUNDS = 7
-_ATTEMPTS = 3
 
 
 class Batch(NamedTuple):
@@ -50,10 +49,10 @@ def run(objective: Objective, settings: Settings) -> Chains:
     return run_after(warm_up(objective, settings), objective, settings)
 
 
-def run_after(history: list[Batch], objective: Objective, settings: Settings) -> Chains:
+def run_after(history: list[Batch], objective: Objective, settings: Settings, attempts: int = 3) -> Chains:
     """Chains that do not mix become warm-up for a longer attempt."""
     thin = int(np.clip(np.ceil(0.35 / max(history[-1].efficiency, 1e-3)), 1, 8))
-    for _ in range(_ATTEMPTS):
+    for _ in range(attempts):
         proposal = _sharpened(history, settings.rng)
         with progress("Sampling", settings.chains * settings.draws * thin) as advance:
             batch = evaluate(objective, proposal, settings.chains * settings.draws * thin, settings, advance)

@@ -19,7 +19,7 @@ from calibrant.inference.optimise import Optimum, maximise
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.parameter import Values
 from calibrant.inference.proposal import Proposal
-from calibrant.inference.samplers import independence, nuts
+from calibrant.inference.samplers import auto, independence, nuts
 from calibrant.progress import progress
 
 type Sweep = Callable[[Values, int, int, np.random.Generator], Values]
@@ -43,7 +43,9 @@ def run(objective: Objective, settings: Settings) -> Chains:
         near = [mode.free for mode in modes if mode.value > modes[0].value - 15]
         first = _union([Proposal.around(mode, laplace_covariance(objective, mode), 6.0) for mode in near])
         history = independence.warm_up(objective, settings, first.defended(0.1))
-        if history[-1].efficiency > (0.04 if sweep is None else 0.25):
+        if sweep is None:
+            return auto.run_after(history, objective, settings)
+        if history[-1].efficiency > 0.25:
             chains = independence.run_after(history, objective, settings)
             if chains.record["mixed"]:
                 return chains
