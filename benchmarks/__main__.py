@@ -1,8 +1,10 @@
 """`python -m benchmarks [AREA ...]` prints a Markdown table of each area's rows, measured on one core."""
 
 import os
+import subprocess
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
 
@@ -41,6 +43,11 @@ areas = [
     for module in iter_modules([str(Path(__file__).parent)])
     if module.name not in ("__main__", "harness")
 ]
+# This peer declares an old NumPy, so it cannot be an extra. R and GPyTorch are installed where they are used.
+if not find_spec("particles"):
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "particles", "joblib"], check=True
+    )
 for area in sys.argv[1:] or areas:
     print(f"\n### {area.replace('_', ' ').capitalize()}\n")
     print(f"| Work | Calibrant | Peer | Ratio | Target | Accuracy |\n{'|---' * 6}|")

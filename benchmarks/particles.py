@@ -1,7 +1,4 @@
-"""Particle filters on 5,030 S&P 500 returns beside the `particles` package, and an update beside a refit.
-
-The peer declares an old NumPy, so install it with `pip install --no-deps particles joblib`.
-"""
+"""Particle filters on 5,030 S&P 500 returns beside the `particles` package, and an update beside a refit."""
 
 import tracemalloc
 import warnings

@@ -14,6 +14,7 @@ from calibrant.inference.optimise import curvature, maximise
 from calibrant.inference.supports import FAR
 
 _NO_WORSE = 1e-3
+_VAGUE = 1.5
 _FLAT = 1e-3
 """Information below this, in free coordinates, leaves a direction unidentified."""
 
@@ -147,7 +148,9 @@ class Uncertainty:
             if regular.size:
                 moved = np.clip(self._free + sign * steps, *self._layout.limits)
                 ends[regular, side] = self._flat_values(moved)[np.arange(len(regular)), regular]
-        for coordinate in np.flatnonzero(self._irregular).tolist():
+        # Close to a bound the likelihood is far from quadratic on a log or logit scale.
+        vague = np.isfinite(self._layout.limits[0]) & (np.diag(self._covariance[0]) > _VAGUE**2)
+        for coordinate in np.flatnonzero(self._irregular | vague).tolist():
             label = self._own_labels[coordinate]
             ends[label] = [self._profile_end(coordinate, label, side, z**2 / 2) for side in (0, 1)]
         return np.sort(ends, axis=1)

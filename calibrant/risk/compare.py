@@ -1,5 +1,6 @@
 """The point calibration beside the posterior one."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -8,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calibrant.errors import InputError, check_level
+from calibrant.errors import ConvergenceWarning, InputError, check_level
 from calibrant.inference.arrays import Seed
 from calibrant.inference.laws.base import SeriesLaw
+from calibrant.inference.map_estimate import map_estimate
 from calibrant.inference.mle import PointFit
 from calibrant.inference.sample import Posterior
 from calibrant.risk.measures import STANDARD_MEASURES, Measure, risk_table
@@ -97,11 +99,11 @@ class Comparison:
         apart = (gap.abs() > _WIDE_GAP) | (ratio > _WIDE_RATIO) | (ratio < 1 / _WIDE_RATIO)
         if not apart.any():
             return ""
-        # Scaling the log prior moves a posterior mean at the rate of their covariance.
-        log_prior = self.posterior.log_priors.sum(axis=1)
-        standard = (self.posterior.flat_draws - table["posterior_mean"]) / table["posterior_sd"]
-        pull = standard.mul(log_prior - log_prior.mean(), axis=0).mean()
-        by_prior = (pull / gap > 0.5) | (ratio < 1 / _WIDE_RATIO)
+        # The prior moves the peak from the MLE to the posterior's mode; skew moves the mean on from there.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            mode = map_estimate(self.posterior.model, self.posterior.data).params
+        pull = (mode - table["mle"]) / (table["posterior_mean"] - table["mle"])
+        by_prior = (pull > 0.5) | (ratio < 1 / _WIDE_RATIO)
         return np.select([~apart, table["std_error"].isna(), by_prior], ["", "bound", "prior"], "skew")
 
     def _sections(self) -> list[str | pd.DataFrame]:

@@ -43,6 +43,7 @@ import os, signal, threading, calibrant as cb, nutpie
 from tests.toy import NormalReturns
 y = cb.simulate(NormalReturns(), dict(mean=0, sd=1), n=100_000, seed=1)
 cb.sample(NormalReturns(), y[:50], draws=10, sampler={sampler!r})
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
 threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT)).start()
 print(cb.sample(NormalReturns(), y, draws=20_000, sampler={sampler!r}))
 """
