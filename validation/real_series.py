@@ -32,6 +32,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*")
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--model", action="append", help="only these models")
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     whole = markets() | currencies() | {file: cb.read_returns(file) for file in arguments.files}
@@ -39,12 +40,8 @@ if __name__ == "__main__":
         f"{name}, {days or 'all'} days": y.iloc[-days:]
         for (name, y), days in product(whole.items(), (60, 250, 0))
     }
-    cases = [
-        (name, label, y)
-        for name, cls in presets().items()
-        if cls.observes == "returns"
-        for label, y in series.items()
-    ]
+    names = arguments.model or [name for name, cls in presets().items() if cls.observes == "returns"]
+    cases = [(name, label, y) for name in names for label, y in series.items()]
     jobs = [("MLE", *case) for case in cases] + [("posterior", *case) for case in cases[:: arguments.every]]
     counts: dict[str, Counter[str]] = {}
     for position, outcome in map_jobs(attempt, jobs, arguments.workers):

@@ -7,12 +7,15 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.data import Data
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 def treat_zeros(data: Data) -> Data:
     """Read a zero as a move too small to be quoted, and a run of them as a stale price.
 
-    The first two zeros of a run become a quarter of the smallest move so far, with alternating signs. The
-    rest, and any before the first move, are missing. No date's treatment depends on a later date.
+    The first two zeros of a run are spread evenly within half the smallest move so far, each at its own value
+    so that no fitted mean can sit on them all. The rest, and any before the first move, are missing. No
+    date's treatment depends on a later date.
     """
     zero = data.y == 0
     if not zero.any():
@@ -20,7 +23,7 @@ def treat_zeros(data: Data) -> Data:
     count = np.cumsum(zero)
     place_in_run = count - np.maximum.accumulate(np.where(np.abs(data.y) > 0, count, 0))
     smallest_move = np.fmin.accumulate(np.where(zero, np.nan, np.abs(data.y)))
-    stand_in = np.where(place_in_run <= 2, smallest_move / 4 * (-1.0) ** count, np.nan)
+    stand_in = np.where(place_in_run <= 2, smallest_move * (count * _GOLDEN_RATIO % 1 - 0.5), np.nan)
     y = np.where(zero, stand_in, data.y)
     stale = int(np.isnan(y[zero]).sum())
     rounded = int(count[-1]) - stale

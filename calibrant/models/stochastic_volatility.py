@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 
 from calibrant.errors import InputError, check_choice
+from calibrant.inference.arrays import Array
 from calibrant.inference.data import Data
 from calibrant.inference.laws.latent_volatility import LatentVolatility
 from calibrant.inference.model import Model
+from calibrant.inference.objective import Objective
+from calibrant.inference.optimise import Optimum, maximise
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Interval, Positive, Real
@@ -18,6 +21,8 @@ from calibrant.inference.zeros import refuse_mostly_zeros, treat_zeros
 
 if TYPE_CHECKING:
     import pymc as pm
+
+_LARGEST_SIGMA = 5.0
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,9 @@ class StochasticVolatility(Model):
             Parameter(
                 "phi", Interval(-1, 1, reach=11), Prior("Beta", on="(x+1)/2", alpha=20.0, beta=1.5), 0.95
             ),
-            Parameter("sigma", Positive(closed=True, most=5.0), Prior("HalfNormal", sigma=0.5), 0.25),
+            Parameter(
+                "sigma", Positive(closed=True, most=_LARGEST_SIGMA), Prior("HalfNormal", sigma=0.5), 0.25
+            ),
         ]
         if self.mean == "constant":
             declared.insert(
@@ -130,6 +137,21 @@ class StochasticVolatility(Model):
         }
         largest = max(np.abs(data.observed).max() / 2, 3 * data.scale)
         yield declared | {"phi": 0.99, "sigma": 0.12, "nu": 4.0, "jump_prob": 0.005, "jump_scale": largest}
+
+    def search(self, objective: Objective, starts: list[Array]) -> Optimum:
+        """The general search, refused if it ends where the variance collapses onto single returns."""
+        found = maximise(
+            objective.loglik_gradient, starts, objective.layout.limits, objective.data.observed.size
+        )
+        if (
+            "sigma" not in self.fixed
+            and objective.layout.constrain(found.free)["sigma"] > 0.99 * _LARGEST_SIGMA
+        ):
+            raise InputError(
+                "The likelihood keeps rising with sigma, so there is no MLE: a few returns dwarf the rest, "
+                "or many are equal. Use more data, or a posterior."
+            )
+        return found
 
     def to_pymc(self, data: Any, latent: bool = False) -> "pm.Model":
         """A plain PyMC model. With `latent`, the log-variance `h` is a variable in it, to build on."""
