@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -139,19 +140,21 @@ class StochasticVolatility(Model):
         yield declared | {"phi": 0.99, "sigma": 0.12, "nu": 4.0, "jump_prob": 0.005, "jump_scale": largest}
 
     def search(self, objective: Objective, starts: list[Array]) -> Optimum:
-        """The general search, refused if it ends where the variance collapses onto single returns."""
-        found = maximise(
-            objective.loglik_gradient, starts, objective.layout.limits, objective.data.observed.size
+        """The general search, but for ends where the variance collapses onto single returns."""
+        for group in (starts, *([start] for start in starts)):
+            with suppress(InputError):
+                found = maximise(
+                    objective.loglik_gradient, group, objective.layout.limits, objective.data.observed.size
+                )
+                if (
+                    "sigma" in self.fixed
+                    or objective.layout.constrain(found.free)["sigma"] < 0.99 * _LARGEST_SIGMA
+                ):
+                    return found
+        raise InputError(
+            "The likelihood has no peak with sigma below 5: a few returns dwarf the rest, many are equal, "
+            "or a fixed value is far off. Use more data, or a posterior."
         )
-        if (
-            "sigma" not in self.fixed
-            and objective.layout.constrain(found.free)["sigma"] > 0.99 * _LARGEST_SIGMA
-        ):
-            raise InputError(
-                "The likelihood keeps rising with sigma, so there is no MLE: a few returns dwarf the rest, "
-                "or many are equal. Use more data, or a posterior."
-            )
-        return found
 
     def to_pymc(self, data: Any, latent: bool = False) -> "pm.Model":
         """A plain PyMC model. With `latent`, the log-variance `h` is a variable in it, to build on."""

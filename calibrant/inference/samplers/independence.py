@@ -74,7 +74,9 @@ def warm_up(objective: Objective, settings: Settings, first: Proposal | None = N
         count = 200 + 75 * objective.layout.size
         history = [evaluate(objective, first, count, settings, advance)]
         while history[-1].efficiency < _GOOD_EFFICIENCY and len(history) < _WARM_UP_ROUNDS:
-            if len(history) > 2 and 0.3 < history[-1].efficiency < 1.1 * history[-2].efficiency:
+            # Once there are values enough to fit it, the sieve makes up the rest.
+            latest = history[-1].efficiency
+            if len(history) > 2 and (latest > 0.42 or 0.3 < latest < 1.1 * history[-2].efficiency):
                 break
             history.append(evaluate(objective, refit(history, settings.rng), count, settings, advance))
     return history
