@@ -20,7 +20,7 @@ from numba.extending import intrinsic
 
 from calibrant.inference.arrays import Array
 from calibrant.inference.kernels.jit import helper, kernel
-from calibrant.inference.kernels.lanes import exp, log
+from calibrant.inference.kernels.lanes import WIDTH, exp, load, log, store
 
 _RESCALE_BELOW = 1e-100
 _SAFE = 1e-250
@@ -48,8 +48,11 @@ def exponentiate(table: Array) -> Array:
     for i in range(1, last):
         for t in range(dates):
             shift[t] = table[i, t] if table[i, t] > shift[t] else shift[t]
+    whole = dates - dates % WIDTH
     for i in range(size):
-        for t in range(dates):
+        for t in range(0, whole, WIDTH):
+            store(table, i * dates + t, exp(load(table, i * dates + t) - load(shift, t)))
+        for t in range(whole, dates):
             table[i, t] = exp(table[i, t] - shift[t])
     return shift
 
