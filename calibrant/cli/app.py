@@ -1,5 +1,7 @@
 """The `calibrant` program: finds the commands, and turns a user's mistake into one sentence."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -26,6 +28,9 @@ def main() -> None:
     # Commands print a fit's problems and notes themselves.
     warnings.simplefilter("ignore", CalibrantWarning)
     os.environ["MPLBACKEND"] = "agg"
+    # The libraries make a million lasting objects. Sweeping them, on import and again on exit, costs seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

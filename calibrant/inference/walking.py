@@ -54,7 +54,7 @@ def _walk(
         jumps = mixture.draw(count * steps, rng)
         log_mixture = mixture.log_density(np.vstack([jumps, [point for *_, point in now]]))
         ends = archive[rng.integers(len(archive), size=(2, count, steps))]
-        strides = (ends[0] - ends[1]) * np.exp(rng.uniform(*_STRIDES, (count, steps, 1)))
+        strides = (ends[0] - ends[1]) * np.exp(rng.uniform(_STRIDES[0], _STRIDES[1], (count, steps, 1)))
         for chain, (current, slack) in enumerate(
             zip(now, rng.standard_exponential((count, 2, steps)), strict=True)
         ):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -117,18 +116,20 @@ class _Assessment:
             count = int(np.clip(len(forecast.outcomes) * (1 - level) // 20, 2, _BATCHES))
             batches = [figure(part, level).value for part in np.array_split(forecast.outcomes, count)]
         else:
-            parts = np.array_split(np.arange(len(origins)), min(_BATCHES, len(origins)))
-            batches = [
-                self.measure.of(self._forecast(self.posterior, [origins[i] for i in part])).value
-                for part in parts
-            ]
+            # Each draw's share of the figure, to first order and up to a constant.
+            quantile, mixtures = -forecast.var(level), forecast.mixtures
+            below = mixtures.cdf(quantile)
+            if self.measure.kind == "VaR":
+                shares = below / mixtures.pdf(quantile).mean()
+            else:
+                shares = (quantile * below - mixtures.partial_mean(quantile)) / (1 - level)
+            batches = [part.mean() for part in np.array_split(shares, min(_BATCHES, len(origins)))]
         error = np.std(batches, ddof=1) / np.sqrt(len(batches)) if len(batches) > 1 else 0.0
         return Estimate(self.measure.of(forecast).value, float(error))
 
-    @cached_property
-    def _some_origins(self) -> list[Origin]:
+    def _spread(self, count: int) -> list[Origin]:
         origins = self.posterior.origins
-        return origins[:: max(1, len(origins) // _DRAWS)]
+        return origins[:: max(1, len(origins) // count)]
 
     def _each(self, origins: Sequence[Origin], effort: float) -> tuple[Array, float]:
         """The figure from each origin alone, and the variance that simulating it adds."""
@@ -145,16 +146,14 @@ class _Assessment:
 
     def _by_draw(self) -> Array:
         """Shrunk toward their mean by the share of their variance that is simulation noise."""
-        values, noise = self._each(
-            self.posterior.origins if self.measure.horizon == 1 else self._some_origins, 1.0
-        )
+        values, noise = self._each(self._spread(_DRAWS if self.measure.horizon > 1 else 5 * _DRAWS), 1.0)
         kept = np.sqrt(max(1 - noise / values.var(), 0.0)) if noise and values.var() else 1.0
         return values.mean() + kept * (values - values.mean())
 
     def _state_sd(self) -> float:
         """From two draws of the state at each draw of the parameters."""
         revealed = [
-            Origin(law, law.reveal(state, self.rng)) for law, state in self._some_origins for _ in range(2)
+            Origin(law, law.reveal(state, self.rng)) for law, state in self._spread(_DRAWS) for _ in range(2)
         ]
         values, noise = self._each(revealed, 0.2)
         return float(np.sqrt(max(np.mean((values[::2] - values[1::2]) ** 2) / 2 - noise, 0.0)))
