@@ -28,7 +28,7 @@ def main() -> None:
     # Commands print a fit's problems and notes themselves.
     warnings.simplefilter("ignore", CalibrantWarning)
     os.environ["MPLBACKEND"] = "agg"
-    # The libraries make a million lasting objects. Sweeping them, on import and again on exit, costs seconds.
+    # The libraries make many lasting objects. Sweeping them, on import and again on exit, costs seconds.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     try:

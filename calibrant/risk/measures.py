@@ -111,21 +111,22 @@ class _Assessment:
         """The error is from batches of consecutive draws, so it covers the draws as well as the paths."""
         origins, level = self.posterior.origins, self.measure.level
         forecast = self._forecast(self.posterior, origins)
+        value = self.measure.of(forecast).value
         if self.measure.horizon > 1:
             figure = sample_var if self.measure.kind == "VaR" else sample_es
             count = int(np.clip(len(forecast.outcomes) * (1 - level) // 20, 2, _BATCHES))
             batches = [figure(part, level).value for part in np.array_split(forecast.outcomes, count)]
         else:
             # Each draw's share of the figure, to first order and up to a constant.
-            quantile, mixtures = -forecast.var(level), forecast.mixtures
-            below = mixtures.cdf(quantile)
+            mixtures = forecast.mixtures
             if self.measure.kind == "VaR":
-                shares = below / mixtures.pdf(quantile).mean()
+                shares = mixtures.cdf(-value) / mixtures.pdf(-value).mean()
             else:
-                shares = (quantile * below - mixtures.partial_mean(quantile)) / (1 - level)
+                quantile = -forecast.var(level)
+                shares = (quantile * mixtures.cdf(quantile) - mixtures.partial_mean(quantile)) / (1 - level)
             batches = [part.mean() for part in np.array_split(shares, min(_BATCHES, len(origins)))]
         error = np.std(batches, ddof=1) / np.sqrt(len(batches)) if len(batches) > 1 else 0.0
-        return Estimate(self.measure.of(forecast).value, float(error))
+        return Estimate(value, float(error))
 
     def _spread(self, count: int) -> list[Origin]:
         origins = self.posterior.origins
