@@ -13,7 +13,7 @@ from calibrant.inference.arrays import Array
 from calibrant.inference.carried import carried_states
 from calibrant.inference.chains import Chains, Settings
 from calibrant.inference.objective import Objective
-from calibrant.inference.proposal import Proposal
+from calibrant.inference.warp import fit_warped
 from calibrant.progress import progress
 
 _STEPS_PER_DRAW = (3, 12)
@@ -38,7 +38,7 @@ def _walk(
     rng, count, size = settings.rng, settings.chains, earlier.shape[-1]
     archive = earlier.reshape(-1, size)
     components = int(np.clip(len(archive) // (30 * size), 1, 12))
-    mixture = Proposal.fit(archive, np.ones(len(archive)), components, 6.0, rng).defended(0.1)
+    mixture = fit_warped(archive, np.ones(len(archive)), components, 6.0, 0.1, rng)
 
     def visit(point: Array) -> tuple[float, float, Array | None, Array]:
         prior = objective.log_prior(point)

@@ -1,6 +1,6 @@
 """Independence Metropolis on the marginal posterior.
 
-With the hidden states integrated out, few parameters remain, and a fitted mixture of Student-t laws is
+With the hidden states integrated out, few parameters remain, and a warped mixture of Student-t laws is
 close to their posterior. Proposals from it are nearly independent draws, at one filter pass each and no
 gradient. The mixture is fitted by importance sampling in warm-up, and frozen before the chains start.
 Proposals do not depend on the chain, so any number of cores can evaluate them.
@@ -19,6 +19,7 @@ from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.proposal import Proposal, effective_size, tempered_weights
 from calibrant.inference.sieve import Sieve
+from calibrant.inference.warp import Warped, fit_warped
 from calibrant.progress import progress
 
 _GOOD_EFFICIENCY = 0.6
@@ -28,7 +29,7 @@ _WARM_UP_ROUNDS = 7
 class Batch(NamedTuple):
     """Evaluated draws from one proposal."""
 
-    proposal: Proposal | Sieve
+    proposal: Proposal | Warped
     points: Array
     loglik: Array
     log_posterior: Array
@@ -84,7 +85,7 @@ def warm_up(objective: Objective, settings: Settings, first: Proposal | None = N
 
 def evaluate(
     objective: Objective,
-    proposal: Proposal | Sieve,
+    proposal: Proposal | Warped,
     count: int,
     settings: Settings,
     advance: Callable[[float], None],
@@ -106,7 +107,7 @@ def evaluate(
     return Batch(proposal, points, loglik, loglik + log_prior, states)
 
 
-def refit(history: list[Batch], rng: np.random.Generator) -> Proposal:
+def refit(history: list[Batch], rng: np.random.Generator) -> Warped[Proposal]:
     """Fit to all draws so far, weighted as if they came from the mixture of all proposals so far."""
     points = np.concatenate([batch.points for batch in history])
     densities = [np.log(len(batch.points)) + batch.proposal.log_density(points) for batch in history]
@@ -119,19 +120,14 @@ def refit(history: list[Batch], rng: np.random.Generator) -> Proposal:
     near_normal = len(history) == 1 and history[0].efficiency >= _GOOD_EFFICIENCY
     components = int(np.clip(affordable, 1, 2 if near_normal else 6))
     kept = weights > 1e-4 / len(weights)
-    return Proposal.fit(points[kept], weights[kept], components, 20.0 if near_normal else 10.0, rng).defended(
-        0.06
-    )
+    return fit_warped(points[kept], weights[kept], components, 20.0 if near_normal else 10.0, 0.06, rng)
 
 
-def _sharpened(history: list[Batch], rng: np.random.Generator) -> Sieve:
-    points = np.concatenate([batch.points for batch in history])
-    return Sieve(
-        refit(history, rng).defended(0.1),
-        points,
-        np.concatenate([batch.log_posterior for batch in history]),
-        rng,
-    )
+def _sharpened(history: list[Batch], rng: np.random.Generator) -> Warped[Sieve]:
+    fitted = refit(history, rng)
+    warped, log_determinant = fitted.warp.forward(np.concatenate([batch.points for batch in history]))
+    log_posterior = np.concatenate([batch.log_posterior for batch in history]) - log_determinant
+    return Warped(Sieve(fitted.base.defended(0.1), warped, log_posterior, rng), fitted.warp)
 
 
 def _metropolis(batch: Batch, warm: Batch, thin: int, settings: Settings) -> Chains:
