@@ -137,8 +137,13 @@ class LawGraph:
         return list(moving), compile_graph([free, *units, *self._inputs, *cotangents], [_join(by_piece)])
 
 
-def log_prior_function(layout: Layout) -> Callable[[Array], tuple[Array, Array, Array]]:
-    """From free coordinates to each free parameter's log prior, the log-Jacobian, and their sum's gradient."""
+def log_prior_function(
+    layout: Layout, jacobian: bool = True
+) -> Callable[[Array], tuple[Array, Array, Array]]:
+    """From free coordinates to each free parameter's log prior, the log-Jacobian, and their sum's gradient.
+
+    Without `jacobian` that term is zero, which leaves the density of the parameters on their own scales.
+    """
     arguments = [
         {name: np.array(value, float) for name, value in p.prior.arguments.items()} for p in layout.free
     ]
@@ -154,6 +159,7 @@ def log_prior_function(layout: Layout) -> Callable[[Array], tuple[Array, Array, 
     )
     function = _once(key, lambda: _compile_log_prior(layout))
     constants = [
+        np.array(float(jacobian)),
         *_full(layout, "unit"),
         *_full(layout, "origin"),
         *(value for given in arguments for value in given.values()),
@@ -180,13 +186,17 @@ def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
             )
         ]
     )
-    jacobian = sum(p.support.log_jacobian(piece).sum() for p, piece in zip(layout.free, pieces, strict=True))
+    included = pt.scalar()
+    jacobian = included * sum(
+        p.support.log_jacobian(piece).sum() for p, piece in zip(layout.free, pieces, strict=True)
+    )
     gradient = _join(pytensor.grad(priors.sum() + jacobian, pieces, disconnected_inputs="ignore"))
     # A prior with impossible arguments then has no mass, instead of raising from compiled code.
     unchecked = in2out(local_check_parameter_to_ninf_switch)
     outputs = rewrite_graph([priors, jacobian, gradient], include=(), custom_rewrite=unchecked)
     return compile_graph(
-        [free, *units, *origins, *(value for given in arguments for value in given.values())], outputs
+        [free, included, *units, *origins, *(value for given in arguments for value in given.values())],
+        outputs,
     )
 
 

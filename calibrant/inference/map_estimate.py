@@ -2,13 +2,13 @@
 
 import time
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from calibrant.errors import ConvergenceWarning, InputError
-from calibrant.inference.arrays import Array, Seed, Tensor, generator
+from calibrant.inference.arrays import Array, Seed, generator
 from calibrant.inference.compiled import log_prior_function
 from calibrant.inference.evaluate import one_draw
 from calibrant.inference.fit import Fit
@@ -18,7 +18,7 @@ from calibrant.inference.optimise import curvature, maximise
 from calibrant.inference.parallel import single_threaded_blas
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
-from calibrant.inference.supports import Real, Shape, Support
+from calibrant.inference.supports import Real
 
 _MOST_POLISHED = 300
 
@@ -33,15 +33,18 @@ class MapFit(Fit):
         return map_estimate(self.model, self.model.extend(self.data, new), **options)
 
 
-def map_estimate(model: Model, data: Any, *, seed: Seed = 0) -> MapFit:
-    """Maximise likelihood times prior. A Laplace prior on a real parameter can put it exactly at `mu`."""
+def map_estimate(model: Model, data: Any, *, start: Any = None, seed: Seed = 0) -> MapFit:
+    """Maximise likelihood times prior, from the model's several starts or from the parameters `start` alone.
+
+    A Laplace prior on a real parameter can put it exactly at `mu`.
+    """
     began = time.perf_counter()
     objective = Objective(model, data)
     model.check_estimable(objective.data)
     values, converged = objective.layout.constrain(np.zeros(objective.layout.size)), True
     if objective.layout.size:
         with single_threaded_blas():
-            values, converged = _mode(objective, generator(seed))
+            values, converged = _mode(objective, objective.starts(generator(seed), start))
     problems = [] if converged else ["The search for the mode stopped while the density was still rising."]
     for problem in problems:
         warnings.warn(problem, ConvergenceWarning, stacklevel=2)
@@ -49,7 +52,7 @@ def map_estimate(model: Model, data: Any, *, seed: Seed = 0) -> MapFit:
     return MapFit(objective, one_draw(values), record)
 
 
-def _mode(objective: Objective, rng: np.random.Generator) -> tuple[Values, bool]:
+def _mode(objective: Objective, starts: list[Array]) -> tuple[Values, bool]:
     """A coordinate with a kink is split as kink + up - down, which makes its penalty linear on a box."""
     layout = objective.layout
     centres, rates = np.zeros((2, layout.size))
@@ -62,7 +65,7 @@ def _mode(objective: Objective, rng: np.random.Generator) -> tuple[Values, bool]
             (p.unit / b).ravel(),
         )
     split = np.flatnonzero(rates)
-    log_prior = log_prior_function(Layout(list(map(_smooth_part, layout.free)), {}))
+    log_prior = log_prior_function(Layout(list(map(_smooth_part, layout.free)), {}), jacobian=False)
 
     def join(point: Array) -> Array:
         free = centres + point[: layout.size]
@@ -81,7 +84,7 @@ def _mode(objective: Objective, rng: np.random.Generator) -> tuple[Values, bool]
 
     limits = np.concatenate([layout.limits, layout.limits[:, split]], axis=1)
     limits[0, split] = limits[0, layout.size :] = 0.0
-    offsets = (start - centres for start in objective.starts(rng))
+    offsets = (start - centres for start in starts)
     starts = [np.clip(np.concatenate([offset, -offset[split]]), *limits) for offset in offsets]
     optimum = maximise(log_density, starts, limits, objective.data.observed.size)
     free = join(_polished(log_density, optimum.free, limits))
@@ -114,17 +117,4 @@ def _is_kinked(p: Parameter) -> bool:
 
 
 def _smooth_part(p: Parameter) -> Parameter:
-    return replace(p, support=_WithoutJacobian(p.support), prior=Prior("Flat") if _is_kinked(p) else p.prior)
-
-
-@dataclass(frozen=True)
-class _WithoutJacobian(Support):
-    """Free coordinates that only move the search, and leave the density as it is."""
-
-    support: Support
-
-    def constrain(self, free: Tensor) -> Tensor:
-        return self.support.constrain(free)
-
-    def free_shape(self, shape: Shape) -> Shape:
-        return self.support.free_shape(shape)
+    return replace(p, prior=Prior("Flat")) if _is_kinked(p) else p

@@ -97,11 +97,8 @@ def mle(
     engine = engine or model.engine
     check_choice("engine", engine, ("exact", "particle"))
     model.check_estimable(objective.data)
-    layout = objective.layout
     with single_threaded_blas():
-        starts = (
-            objective.starts(generator(seed)) if start is None else [layout.unconstrain(layout.read(start))]
-        )
+        starts = objective.starts(generator(seed), start)
         if engine == "particle":
             from calibrant.inference.particle_mle import estimate
 

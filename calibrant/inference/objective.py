@@ -79,8 +79,12 @@ class Objective:
         value, slope = self.loglik_gradient(free)
         return value + prior, slope + prior_slope
 
-    def starts(self, rng: np.random.Generator) -> list[Array]:
-        return [self.layout.unconstrain(values) for values in self.model.starts(self.data, self.layout, rng)]
+    def starts(self, rng: np.random.Generator, given: Any = None) -> list[Array]:
+        """The model's own starts, or else the user's parameters `given`."""
+        starts = (
+            self.model.starts(self.data, self.layout, rng) if given is None else [self.layout.read(given)]
+        )
+        return list(map(self.layout.unconstrain, starts))
 
     def _inside(self, free: Array) -> bool:
         lower, upper = self.layout.limits

@@ -16,7 +16,8 @@ from calibrant.io.atomic import PathLike
 @cache
 def _import_all() -> None:
     for module in iter_modules(models.__path__):
-        import_module(f"{models.__name__}.{module.name}")
+        if not module.name.startswith("_"):
+            import_module(f"{models.__name__}.{module.name}")
 
 
 def presets() -> dict[str, type[Model]]:

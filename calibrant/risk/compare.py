@@ -100,8 +100,10 @@ class Comparison:
         if not apart.any():
             return ""
         # The prior moves the peak from the MLE to the posterior's mode; skew moves the mean on from there.
+        posterior = self.posterior
+        best = int(np.argmax(posterior.sample_stats.get("lp", 0)))
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            mode = map_estimate(self.posterior.model, self.posterior.data).params
+            mode = map_estimate(posterior.model, posterior.data, start=posterior.values_at(best)).params
         pull = (mode - table["mle"]) / (table["posterior_mean"] - table["mle"])
         by_prior = (pull > 0.5) | (ratio < 1 / _WIDE_RATIO)
         return np.select([~apart, table["std_error"].isna(), by_prior], ["", "bound", "prior"], "skew")

@@ -1,7 +1,7 @@
 """Risk figures by plug-in and by posterior, with their Monte Carlo errors and the sources of their doubt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,7 @@ from calibrant.inference.forecast import (
     sample_es,
     sample_var,
 )
+from calibrant.inference.parallel import thread_map
 
 _BATCHES = 20
 _DRAWS = 200
@@ -140,9 +141,13 @@ class _Assessment:
         paths = int(
             max(effort * _SIMULATED_DAYS_PER_DRAW / self.measure.horizon, 25 / (1 - self.measure.level))
         )
-        values, errors = np.transpose(
-            [self.measure.of(self._forecast(self.posterior, [origin], paths)) for origin in origins]
-        )
+
+        def simulate(job: tuple[Origin, np.random.Generator]) -> Estimate:
+            origin, rng = job
+            return self.measure.of(replace(self, rng=rng)._forecast(self.posterior, [origin], paths))
+
+        jobs = list(zip(origins, self.rng.spawn(len(origins)), strict=True))
+        values, errors = np.transpose(list(thread_map(simulate, jobs, self.posterior.record.get("cores"))))
         return values, float(np.mean(errors**2))
 
     def _by_draw(self) -> Array:

@@ -204,13 +204,15 @@ class LatentVolatility(SeriesLaw):
     @cached_property
     def _shocks(self) -> Array:
         """The diffusion branches, as `grid.weigh` takes them."""
+        return _ONE_BRANCH if math.isinf(self.nu) else _chi_as_normals(self.nu + 1, split=bool(self.rho))
+
+    @property
+    def _shocks_and_slopes(self) -> Array:
         if math.isinf(self.nu):
             return _ONE_BRANCH
         step = 1e-4 * self.nu
-        here, above, below = (
-            _chi_as_normals(self.nu + 1 + shift, split=bool(self.rho)) for shift in (0, step, -step)
-        )
-        return np.hstack([here, (above - below)[:, 1:] / (2 * step)])
+        above, below = (_chi_as_normals(self.nu + 1 + shift, bool(self.rho)) for shift in (step, -step))
+        return np.hstack([self._shocks, (above - below)[:, 1:] / (2 * step)])
 
     @property
     def _start_variance(self) -> float:
@@ -219,10 +221,10 @@ class LatentVolatility(SeriesLaw):
     def _start(self, depth: float) -> Array:
         variance = self._start_variance
         reach = min(math.sqrt(2 * depth * variance), 200 / max(self._lattice.spacing, 1e-300), _MOST_NODES)
-        nodes = np.arange(-int(reach), int(reach) + 1.0)
-        return np.concatenate(
-            [[depth, nodes[0], 0, 0], np.exp(-0.5 * nodes**2 / variance) / math.sqrt(2 * math.pi * variance)]
-        )
+        state = np.arange(-int(reach) - grid.HEADER, int(reach) + 1.0)
+        state = np.exp(state * state * (-0.5 / variance) - math.log(2 * math.pi * variance) / 2)
+        state[: grid.HEADER] = depth, -int(reach), 0, 0
+        return state
 
     def _passes(self, y: Array, start: int, state: Array | None, keep: bool) -> Iterator[_Pass]:
         """Ever deeper runs, until one reaches the end. Dates that a shallower run got right stay its own."""
@@ -269,7 +271,7 @@ class LatentVolatility(SeriesLaw):
     def _backward(self, y: Array, run: _Pass, smooth: bool) -> tuple[Array, Array]:
         windows = run.windows[: len(y) + 1]
         return grid_backward.backward(
-            y, run.terms, run.depth, self._lattice, self._shocks, run.history, windows, smooth
+            y, run.terms, run.depth, self._lattice, self._shocks_and_slopes, run.history, windows, smooth
         )
 
     @staticmethod
@@ -296,7 +298,7 @@ def _chi_as_normals(degrees: float, split: bool) -> Array:
 
     Two match its first three cumulants and, like it, have almost no fourth. Without leverage one is enough.
     """
-    mean = math.sqrt(2) * special.poch(degrees / 2, 0.5)
+    mean = math.sqrt(2) * float(special.poch(degrees / 2, 0.5))
     variance = degrees - mean**2
     if not split:
         return np.array([[1.0, mean, variance]])
