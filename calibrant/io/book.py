@@ -8,10 +8,9 @@ from typing import Any
 
 from calibrant.errors import InputError
 from calibrant.io.atomic import PathLike
+from calibrant.io.cells import SUFFIXES
 from calibrant.io.reading import Reading
 from calibrant.io.series import SeriesFile
-
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".parquet", ".zip", ".gz")
 
 type Asset = tuple[str, Callable[[], Reading]]
 

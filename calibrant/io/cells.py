@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -26,6 +27,8 @@ MOST_ROWS = 5_000_000
 MOST_COLUMNS = 20_000
 MOST_CELLS = 60_000_000
 
+SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".parquet", ".zip", ".gz")
+"""The files that are read from a folder."""
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252", "cp950"]
 SEPARATORS = "\t;|, "
 ONE_COLUMN = "\N{SYMBOL FOR UNIT SEPARATOR}"
@@ -44,6 +47,14 @@ class Grid:
     widths: pd.Series
     separator: str = ""
     names: tuple[str, ...] | None = None
+
+
+class Rows(NamedTuple):
+    """Every cell in one array, with each row's number of cells and its line number."""
+
+    flat: pa.Array
+    widths: np.ndarray
+    lines: np.ndarray
 
 
 def read_grids(path: Path, decimal: str | None, encoding: str | None) -> dict[str, Grid]:
@@ -120,7 +131,9 @@ def _delimited(content: bytes, decimal: str | None, encoding: str | None) -> Gri
     separator = _separator([line[:2000] for line in sample], decimal)
     first_rows = islice(_records(_lines(text), separator), SAMPLE_ROWS // 10)
     _check_size(rows=line_count - 1, columns=max((len(row) for _, row in first_rows), default=0))
-    return _grid(_records(_lines(text), separator), separator)
+    if '"' in text or separator == " ":
+        return _grid(*_packed(_records(_lines(text), separator)), separator)
+    return _grid(*_split(text, separator), separator)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -158,13 +171,22 @@ def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[s
         raise InputError(f"line {line} cannot be split into cells: {error}.") from error
 
 
-def _grid(records: Iterable[tuple[int, Sequence[str]]], separator: str = "") -> Grid:
+def _split(text: str, separator: str) -> Rows:
+    """Text without quotation marks needs no parser."""
+    text = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+    _check_size(columns=pc.max(pc.count_substring(lines, separator)).as_py() + 1)
+    rows = pc.split_pattern(lines, separator)
+    return Rows(rows.flatten(), rows.value_lengths().to_numpy(), np.arange(1, len(rows) + 1))
+
+
+def _packed(records: Iterable[tuple[int, Sequence[str]]]) -> Rows:
     """Pack rows into Arrow arrays as they come: as Python strings they would take ten times the room."""
     lines: list[int] = []
     widths: list[int] = []
     chunks, pending, widest = [], [], 0
     for line, row in records:
-        if not "".join(row).strip():
+        if not any(row):
             continue
         lines.append(line)
         widths.append(len(row))
@@ -174,18 +196,21 @@ def _grid(records: Iterable[tuple[int, Sequence[str]]], separator: str = "") -> 
             _check_size(rows=len(lines) - 1, columns=widest)
             chunks.append(pa.array(chain.from_iterable(pending), pa.large_string()))
             pending = []
-    _check_size(rows=len(lines) - 1, columns=widest)
-    flat = pa.concat_arrays([*chunks, pa.array([*chain.from_iterable(pending), ""], pa.large_string())])
-    del chunks
-    flat = pc.utf8_trim_whitespace(flat)
-    counts = np.array(widths, dtype=int)
-    starts = counts.cumsum() - counts
+    flat = pa.concat_arrays([*chunks, pa.array(chain.from_iterable(pending), pa.large_string())])
+    return Rows(flat, np.array(widths, dtype=int), np.array(lines, dtype=int))
+
+
+def _grid(flat: pa.Array, widths: np.ndarray, lines: np.ndarray, separator: str = "") -> Grid:
+    flat = pa.concat_arrays([pc.utf8_trim_whitespace(flat), pa.array([""], flat.type)])
+    starts = widths.cumsum() - widths
+    filled = np.logical_or.reduceat(np.array(pc.not_equal(flat, "")), starts)
+    starts, widths, index = starts[filled], widths[filled], pd.Index(lines[filled])
+    _check_size(rows=len(index) - 1, columns=int(widths.max(initial=0)))
     columns = {
-        position: pd.array(flat.take(np.where(position < counts, starts + position, len(flat) - 1)), "str")
-        for position in range(widest)
+        position: pd.array(flat.take(np.where(position < widths, starts + position, len(flat) - 1)), "str")
+        for position in range(widths.max(initial=0))
     }
-    index = pd.Index(lines, dtype=int)
-    return Grid(pd.DataFrame(columns, index, copy=False), pd.Series(counts, index), separator)
+    return Grid(pd.DataFrame(columns, index, copy=False), pd.Series(widths, index), separator)
 
 
 def _workbook(content: bytes) -> dict[str, Grid]:
@@ -200,14 +225,16 @@ def _workbook(content: bytes) -> dict[str, Grid]:
     except CalamineError as error:
         raise InputError(f"the workbook is damaged or locked with a password ({error}).") from error
     return {
-        name: _grid(enumerate((list(map(_as_text, row)) for row in rows), 1)) for name, rows in sheets.items()
+        name: _grid(*_packed(enumerate((list(map(_as_text, row)) for row in rows), 1)))
+        for name, rows in sheets.items()
     }
 
 
 def _as_text(value: object) -> str:
-    if isinstance(value, float):
-        return str(int(value)) if value.is_integer() else np.format_float_scientific(value)
-    return str(value)
+    if not isinstance(value, float):
+        return str(value)
+    text = str(int(value)) if value.is_integer() else repr(value)
+    return f"{text}e0" if "." in text and "e" not in text else text
 
 
 def _parquet(content: bytes) -> Grid:

@@ -11,15 +11,14 @@ import pandas as pd
 from calibrant.black import implied_volatility, intrinsic_value
 from calibrant.errors import InputError
 from calibrant.io.atomic import PathLike
-from calibrant.io.chain_layouts import raw_quotes
+from calibrant.io.cells import SUFFIXES
+from calibrant.io.chain_layouts import UNUSUAL_YEARS, raw_quotes
 from calibrant.io.chain_terms import with_forwards, with_maturities
 from calibrant.io.table import read_table
 
 HIGHEST_TYPICAL_VOLATILITY = 5.0
 """Volatilities whose median is above this are in percent."""
 
-_UNUSUAL_YEARS = 6.0
-_SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xls", ".parquet"}
 _COLUMNS = ["maturity", "strike", "forward", "bid_iv", "ask_iv", "discount", "call", "bid", "ask", "expiry"]
 
 
@@ -60,7 +59,7 @@ def read_option_chain(
     quotes["reason"] = ""
     notes = _read_percentages(quotes)
     quotes = with_maturities(quotes, as_of, maturity)
-    if (longest := quotes["maturity"].max()) > _UNUSUAL_YEARS:
+    if (longest := quotes["maturity"].max()) > UNUSUAL_YEARS:
         notes.append(f"Maturities run to {longest:g} years. If they are days, name their column days.")
     _drop_unsound(quotes)
     _require_some(quotes)
@@ -83,7 +82,7 @@ def _files(sources: list[PathLike]) -> list[Path]:
         if not path.is_dir():
             files.append(path)
             continue
-        inside = [file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.is_file()]
+        inside = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and file.is_file()]
         if not (inside := [file for file in inside if not file.name.startswith((".", "~$"))]):
             raise InputError(f"The folder {path} holds no CSV, Excel or Parquet file.")
         files += sorted(inside)

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from calibrant.errors import InputError
 from calibrant.io import vocabulary
-from calibrant.io.layout import looks_like_date
+from calibrant.io.layout import is_value, looks_like_date
 from calibrant.io.numbers import is_missing, looks_like_number, present
 from calibrant.io.table import Table
 from calibrant.io.vocabulary import key, stem
@@ -18,6 +19,7 @@ from calibrant.io.vocabulary import key, stem
 SAMPLE_CELLS = 20
 KLINE_COLUMNS, KLINE_CLOSE = 12, 4
 TICKER = re.compile(r"[A-Z0-9.^=-]{1,10}")
+YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 SERIAL = re.compile(r"[2-5][0-9]{4}")
 EPOCH = re.compile(r"1\d{9}(?:\d{3}){0,3}(?:\.\d*)?")
 
@@ -50,7 +52,9 @@ class Columns:
         for candidates in ([at for at in named if at in shaped], shaped, named, timed):
             if candidates:
                 return max(candidates, key=lambda at: len(set(self._samples[at])) > 1)
-        return next((at for at in every if len(every) > 1 and self._counts_time(at)), None)
+        # Dates in a form that is not known must be refused, or rows that run newest first would pass unseen.
+        likely = (at for at in every if self._counts_time(at) or self._names_years(at))
+        return next(likely, None) if len(every) > 1 else None
 
     def date_of(self, position: int) -> int | None:
         """The dates of one series, which in a layout such as Date, A, Date, B are its own."""
@@ -86,12 +90,17 @@ class Columns:
     @cached_property
     def ticker(self) -> int | None:
         """The column that says which asset a row is about, if there are several."""
-        for at, name in enumerate(self.table.names):
-            if stem(name) in vocabulary.TICKER and self.date is not None:
-                tickers, dates = self.table.text(at), self.table.text(self.date)
-                if 1 < tickers.nunique() <= len(tickers) / 2 and dates.duplicated().any():
-                    return at
-        return None
+        table = self.table
+        if self.date is None or table.text(self.date).is_unique:
+            return None
+        named = [at for at, name in enumerate(table.names) if stem(name) in vocabulary.TICKER]
+        words = (at for at, sample in enumerate(self._samples) if sample and not any(map(is_value, sample)))
+        telling = (
+            at for at in words if at != self.clock and not table.cells.duplicated([self.date, at]).any()
+        )
+        return next(
+            (at for at in chain(named, telling) if 1 < table.text(at).nunique() <= len(table) / 2), None
+        )
 
     @cached_property
     def assets(self) -> dict[str, Source]:
@@ -147,6 +156,8 @@ class Columns:
         if self._holds_klines():
             return {"close": KLINE_CLOSE}
         numeric = [at for at in usable if self._holds_numbers(at) and not self._counts_rows(at)]
+        if len(usable) == 1 and numeric:
+            return self._by_name(numeric)
         prices = self._best_prices([at for at in usable if self._samples[at]], set(numeric))
         # Among tickers, DAY, NAV and R are companies.
         tickers = sum(bool(TICKER.fullmatch(table.names[at])) for at in numeric)
@@ -242,9 +253,18 @@ class Columns:
             return False
         return len(set(np.sign(np.diff(np.array(sample, float))))) <= 1 and len(set(sample)) == len(sample)
 
+    def _names_years(self, position: int) -> bool:
+        sample = self._samples[position]
+        return len(set(sample)) > 1 and all(
+            YEAR.search(cell) and not looks_like_number(cell) for cell in sample
+        )
+
     def _counts_rows(self, position: int) -> bool:
         texts = self.table.text(position)
-        if len(texts) < 3 or not all(map(str.isdecimal, self._samples[position])):
+        sample = self._samples[position]
+        if len(texts) < 3 or not sample or not all(map(str.isdecimal, sample)):
+            return False
+        if abs(int(sample[-1][:18]) - int(sample[0][:18])) != len(texts) - 1:
             return False
         counts = pd.to_numeric(texts, errors="coerce")
         unnamed = key(self.table.names[position]) in ("", "unnamed0")
@@ -267,14 +287,14 @@ def _splits(name: str, group: str) -> Iterable[tuple[str, str]]:
 def _price_field(name: str, group: str) -> tuple[str, int | None]:
     """The asset that a header names, and the rank of its field among prices: 0 for an adjusted close."""
     for asset, field in _splits(name, group):
-        for rank, names in enumerate(vocabulary.PRICES):
-            if stem(field) in names:
-                return asset, rank
+        if (rank := vocabulary.price_rank(field)) is not None:
+            return asset, rank
     return "", None
 
 
 def _has_field(name: str, group: str) -> bool:
-    return any(stem(field) in vocabulary.FIELDS for _, field in _splits(name, group))
+    named = any(stem(field) in vocabulary.FIELDS for _, field in _splits(name, group))
+    return named or _price_field(name, group)[1] is not None
 
 
 def _listed(names: Iterable[str], most: int = 12) -> str:

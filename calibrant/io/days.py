@@ -15,13 +15,16 @@ REPUBLIC_OF_CHINA_EPOCH = 1911
 # A two-digit year lies at most this far ahead, which leaves room for the longest option expiries.
 YEARS_AHEAD = 20
 FILLERS = re.compile(
-    r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|er|of|de|m|[年月日]|(?:中華)?民國|$", re.IGNORECASE
+    r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|er|of|de|m|[年月日년월일_]|(?:中華)?民國|$",
+    re.IGNORECASE,
 )
 SETTLE = "pass --dayfirst or --monthfirst (dayfirst=True or False in Python)"
 
 
 def parse_days(texts: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Series:
     """The day of each distinct text. With `minguo`, a two-digit year that comes first counts from 1912."""
+    if (months := _short_months(texts)) is not None:
+        return months
     fields = pd.DataFrame(map(_fields, texts), texts.index, ["first", "second", "third", "order"])
     if (unreadable := fields["order"].isna()).any():
         raise InputError(f"{quote(texts, unreadable)} is not a date; write it like 2024-01-31.")
@@ -49,9 +52,21 @@ def parse_days(texts: pd.Series, dayfirst: bool | None, minguo: bool) -> pd.Seri
     return days
 
 
+def _short_months(texts: pd.Series) -> pd.Series | None:
+    """Jan-24, as spreadsheets show months. Were the numbers days, the month would not change on every line."""
+    if not texts.str.fullmatch(r"\D+\d\d").all():
+        return None
+    months = texts.str[:-2].map(key).map(MONTHS)
+    if len(texts) < 3 or months.isna().any() or (months.diff() == 0).any():
+        return None
+    years = _with_century(texts.str[-2:].astype(int).to_numpy())
+    return pd.to_datetime(pd.DataFrame({"year": years, "month": months, "day": 1}))
+
+
 def _fields(text: str) -> tuple[str, str, str, str | None]:
     """Three numbers and their order: "" if the text leaves it open, "named" for 02-Jan-24, None if none."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", re.sub(r"\(\D+\)$", "", text))
+    text = re.sub(r"(?i)^(q[1-4])\W?(\d{4})$", r"\2\1", text)
     text = re.sub(r"(?i)^(\d{4})\W?q([1-4])$", lambda found: f"{found[1]}-{3 * int(found[2]) - 2}", text)
     tokens = [token for token in re.findall(r"[0-9]+|[^\W\d]+", text) if not FILLERS.fullmatch(token)]
     if len(tokens) == 4 and tokens[0].isalpha():

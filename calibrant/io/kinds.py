@@ -26,7 +26,7 @@ def infer_kind(values: pd.Series, name: str, percent_signs: bool) -> tuple[str, 
     spelled = key(name)
     called_simple = spelled in vocabulary.SIMPLE_RETURNS or "simple" in spelled
     called_returns = called_simple or bool(vocabulary.RETURN_WORD.search(spelled))
-    called_price = any(vocabulary.stem(name) in names for names in vocabulary.PRICES)
+    called_price = vocabulary.price_rank(name) is not None
     numbers = values.to_numpy()
     judged = len(numbers) >= ENOUGH_TO_JUDGE and np.ptp(numbers) > 0
     # Levels wander, so their steps are small beside their spread; the steps of returns are not.
@@ -36,14 +36,20 @@ def infer_kind(values: pd.Series, name: str, percent_signs: bool) -> tuple[str, 
         near_one = judged and not wanders and abs(np.median(numbers) - 1) < 0.05
         if near_one and not called_price:
             raise _ask("the values scatter around 1, as gross returns or a pegged price do", "gross", "price")
+        if vocabulary.LOG_PRICE.match(name) and not called_returns:
+            raise InputError(
+                "the name says logs of prices; give the prices, or pass --kind price to keep logs as levels."
+            )
         # R and RF name returns, but also shares.
         if not called_returns or (len(name) <= 3 and name.isupper() and np.median(numbers) > 1.5):
             return "price", ()
         if judged or np.median(numbers) > 0.5:
             raise _ask("the name says returns but the values look like levels", "price", "simple", "percent")
 
-    logs = called_returns and bool(vocabulary.LOG_WORD.search(spelled))
-    called_percent = "%" in name or "percent" in spelled
+    if vocabulary.BASIS_POINTS.search(name):
+        raise InputError("the name says basis points; divide by 100, and name the column Return (%).")
+    logs = called_returns and bool(vocabulary.LOG_WORD.search(name))
+    called_percent = vocabulary.says_percent(name)
     percent = percent_signs or _in_percent(values, called_percent, logs)
     kind = _kind(logs, percent)
     if logs or called_simple or percent_signs or called_percent:

@@ -21,7 +21,8 @@ SAMPLE_COLUMNS = 64
 type Row = Sequence[str]
 
 _DATE = re.compile(DATE_SHAPE)
-_TOTAL = re.compile(r"(?i)(?:^| )(?:(?:sub)?total|average):?$")
+_SUMMARY = r"(?i:(?:sub|grand )?total|sum|average|mean):?"
+_TOTAL = re.compile(rf"(?:^| ){_SUMMARY}$")
 
 
 def looks_like_date(cell: str) -> bool:
@@ -48,8 +49,11 @@ class Layout:
 
 def find_layout(cells: pd.DataFrame) -> Layout:
     sample = cells.iloc[:SAMPLE_ROWS, :SAMPLE_COLUMNS].to_numpy().tolist()
+    _refuse_transposed(sample)
     anchor, dated, figures = _anchor(sample)
     anchored = cells[anchor].str.fullmatch(DATE_SHAPE) if dated else cells[anchor].map(looks_like_number)
+    if not dated and anchor:
+        anchored &= ~cells[0].str.fullmatch(_SUMMARY)
     start = _first_record(sample, anchored.iloc[:SAMPLE_ROWS].tolist(), figures)
     header = _header(sample[:start], figures or [anchor])
 
@@ -73,6 +77,15 @@ def find_layout(cells: pd.DataFrame) -> Layout:
     return Layout(cells.index[header], tuple(names), _groups(names, neighbours), records)
 
 
+def _refuse_transposed(sample: list[Row]) -> None:
+    def is_dates(row: Row) -> bool:
+        dates = {cell for cell in row if looks_like_date(cell) and not re.fullmatch(r"\d{6}", cell)}
+        return len(dates) >= max(8, 0.8 * sum(map(bool, row)))
+
+    if any(map(is_dates, sample[:10])):
+        raise InputError("the dates run across a row; transpose the table, so that each date has a row.")
+
+
 def _anchor(sample: list[Row]) -> tuple[int, bool, list[int]]:
     """The anchor, whether it holds dates, and the other columns of numbers."""
     columns = list(zip(*sample, strict=True))
@@ -81,8 +94,8 @@ def _anchor(sample: list[Row]) -> tuple[int, bool, list[int]]:
     if not any(dates) and not any(numbers):
         raise InputError("no rows of numbers were found; it is empty, or not a table.")
     dated = max(dates) >= 0.5 * max(numbers)
-    counts = dates if dated else numbers
-    anchor = next(at for at, count in enumerate(counts) if count >= 0.9 * max(counts))
+    anchor = next(at for at, count in enumerate(dates) if count >= 0.9 * max(dates))
+    anchor = anchor if dated else numbers.index(max(numbers))
     figures = [at for at, count in enumerate(numbers) if at != anchor and count >= max(max(numbers) / 2, 1)]
     return anchor, dated, figures
 

@@ -8,7 +8,10 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from calibrant.errors import InputError
 
@@ -31,6 +34,9 @@ WRITTEN_WITH = {
 SAME_SIGNS = {"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
 
 _MISSING = re.compile(MISSING)
+_USUAL_MISSING = ["", ".", "NA", "N/A", "#N/A", "NaN", "null"]
+_EITHER_MARK = r"-?\d{1,3}[.,]\d{3}"
+_SURE_POINT = re.compile(r"-?(?:\d*\.(?:\d\d?|\d{4,})|(?:0|\d{4,})\.\d+)")
 _DIGITS = "|".join([*WRITTEN_WITH.values(), SCIENTIFIC])
 _NUMBER = re.compile(rf"[-+( ]*{CURRENCY}?[-+( ]*(?:{_DIGITS})[-)% ]*{CURRENCY}?\)?")
 
@@ -59,6 +65,8 @@ def parse_numbers(
 
     `usual_mark` gives the decimal mark of the rest of the file, for a column that cannot tell by itself.
     """
+    if decimal != "," and (plain := _plain_numbers(texts)) is not None:
+        return plain
     cells = present(texts)
     percent = cells.str.contains("%", regex=False)
     digits = cells if cells.str.fullmatch(PLAIN).all() else _bare(cells)
@@ -92,6 +100,20 @@ def quote(cells: pd.Series, where: pd.Series) -> str:
     """The first of the marked cells and its line, for a message."""
     line = where.idxmax()
     return f"{cells[line][:40]!r} on line {line}"
+
+
+def _plain_numbers(texts: pd.Series) -> pd.Series | None:
+    """The usual column, in one cast: bare finite numbers whose points are surely decimal."""
+    cells = pa.array(texts, pa.large_string())
+    missing = pc.is_in(cells, pa.array(_USUAL_MISSING))
+    try:
+        values = pc.if_else(missing, None, cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    sure = any(map(_SURE_POINT.fullmatch, cells[-20:].drop_null().to_pylist()))
+    if pc.any(pc.is_inf(values)).as_py() or (not sure and texts.str.fullmatch(_EITHER_MARK).any()):
+        return None
+    return pd.Series(np.array(values), texts.index, name=texts.name)
 
 
 def _with_ascii_digits(cell: str) -> str:
@@ -138,7 +160,7 @@ def _column_mark(digits: pd.Series, cells: pd.Series, usual_mark: Callable[[], s
         )
     if marks:
         return marks[0]
-    either = digits.str.fullmatch(r"-?\d{1,3}[.,]\d{3}")
+    either = digits.str.fullmatch(_EITHER_MARK)
     if not either.any():
         return "."
     # Among numbers such as 998, the point of 1.002 is no evidence of the usual mark.

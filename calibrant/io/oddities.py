@@ -5,8 +5,8 @@ import pandas as pd
 
 SPLITS = {(3, 2), *((shares, 1) for shares in (2, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50))}
 MOST_NOTES = 3
-# A market's longest holiday is under two weeks; between intraday bars, a long weekend is usual.
-LONG_GAP, LONG_INTRADAY_GAP = pd.Timedelta(days=14), pd.Timedelta(days=5)
+# In days. A market's longest holiday is under two weeks; between intraday bars, a long weekend is usual.
+LONG_GAP, LONG_INTRADAY_GAP = 14, 5
 
 
 def when(label: object) -> str:
@@ -46,11 +46,11 @@ def jump_notes(returns: pd.Series) -> list[str]:
 def gap_notes(index: pd.Index) -> list[str]:
     if not isinstance(index, pd.DatetimeIndex) or len(index) < 3:
         return []
-    steps = index[1:] - index[:-1]
-    usual = steps.median()
-    long = LONG_INTRADAY_GAP if usual < pd.Timedelta(days=1) else max(LONG_GAP, 2.5 * usual)
+    steps = np.diff(index.to_numpy()) / np.timedelta64(1, "D")
+    usual = np.median(steps)
+    long = LONG_INTRADAY_GAP if usual < 1 else max(LONG_GAP, 2.5 * usual)
     notes = [
-        f"There is a gap of {steps[at].days} days between {when(index[at])} and {when(index[at + 1])}, "
+        f"There is a gap of {int(steps[at])} days between {when(index[at])} and {when(index[at + 1])}, "
         "which counts as one step."
         for at in np.flatnonzero(steps > long)
     ]

@@ -46,7 +46,7 @@ def log_returns(prices: pd.Series, source: str) -> pd.Series:
             f"{place}: the price on {when(bad.idxmax())} is {prices[bad].iloc[0]:g}{others}, so it has "
             "no log return; empty that cell, use another span, or pass --kind if these are not prices."
         )
-    return np.log(prices).diff().iloc[1:]
+    return pd.Series(np.diff(np.log(prices.to_numpy())), prices.index[1:], name=prices.name)
 
 
 @dataclass(frozen=True, eq=False)

@@ -106,8 +106,8 @@ class SeriesFile:
         heading = self.columns.full_name(position)
         label = f"{heading!r} ({name})" if source.ticker or name not in heading else repr(heading)
         numbers = table.numbers(position)
-        given = numbers[numbers.notna() & ~numbers.isin(MISSING_CODES)].rename(name)
-        percent_signs = bool(table.text(position).str.contains("[%\N{FULLWIDTH PERCENT SIGN}]").any())
+        given = numbers[~np.isin(numbers, MISSING_CODES)].dropna().rename(name)
+        percent_signs = table.has_percent_signs(position)
         with naming(f"{table.source}, column {label}"):
             if given.empty:
                 raise InputError("there are no values.")
@@ -151,19 +151,21 @@ def _contents(series: pd.Series, label: str, kind: str, skipped: dict[str, int])
 
 def _by_date(values: pd.Series, dates: pd.Series) -> pd.Series:
     """From values by line number to values by date, with exact repeats dropped."""
-    rows = pd.DataFrame({"date": dates[values.index], "value": values})
-    if (undated := rows["date"].isna()).any():
-        raise InputError(f"line {undated.idxmax()} has a value but no date; complete or delete it.")
-    if not rows["date"].is_unique:
-        rows = rows.drop_duplicates()
-        if (clashes := rows["date"].duplicated()).any():
-            day = rows["date"][clashes.idxmax()]
-            (line, one), (other_line, other) = rows["value"][rows["date"] == day].iloc[:2].items()
+    days = pd.DatetimeIndex(dates.reindex(values.index), name="date")
+    if days.hasnans:
+        raise InputError(
+            f"line {values.index[days.isna()][0]} has a value but no date; complete or delete it."
+        )
+    if not days.is_unique:
+        fresh = ~pd.MultiIndex.from_arrays([days, values]).duplicated()
+        days, values = days[fresh], values[fresh]
+        if len(clashes := days[days.duplicated()]):
+            (line, one), (other_line, other) = values[days == clashes[0]].iloc[:2].items()
             raise InputError(
-                f"{when(day)} has two values, {one:.10g} on line {line} and {other:.10g} on line "
+                f"{when(clashes[0])} has two values, {one:.10g} on line {line} and {other:.10g} on line "
                 f"{other_line}; keep one row for each date."
             )
-    return pd.Series(rows["value"].to_numpy(), pd.DatetimeIndex(rows["date"]), name=values.name).sort_index()
+    return values.set_axis(days).sort_index()
 
 
 def _as_log_returns(values: pd.Series, kind: str, percent_signs: bool) -> pd.Series:

@@ -7,8 +7,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from calibrant.errors import InputError, check_choice
 from calibrant.io.atomic import PathLike
@@ -16,7 +20,7 @@ from calibrant.io.cells import Grid, read_grids
 from calibrant.io.dates import parse_dates
 from calibrant.io.layout import SAMPLE_COLUMNS, SAMPLE_ROWS, Layout, find_layout
 from calibrant.io.numbers import evident_mark, parse_numbers
-from calibrant.io.vocabulary import CHINESE_DATE, key, stem
+from calibrant.io.vocabulary import CHINESE_DATE, key, says_percent, stem
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +28,8 @@ class Table:
     """A file's records as text, indexed by line number, with columns addressed by position.
 
     `names` may repeat, and is "" for a column that has none; `groups` is the second header row that tells
-    repeated names apart. `preamble` holds the lines above the header, and `skipped` counts all the lines
-    that are neither header, record nor empty.
+    repeated names apart. `preamble` holds the lines above the header, and `left_out` those below it that are
+    neither record nor empty.
     """
 
     source: str
@@ -33,12 +37,16 @@ class Table:
     names: tuple[str, ...]
     groups: tuple[str, ...]
     cells: pd.DataFrame
-    skipped: int
+    left_out: pd.DataFrame
     separator: str
     decimal: str | None
 
     def __len__(self) -> int:
         return len(self.cells)
+
+    @property
+    def skipped(self) -> int:
+        return len(self.preamble) + len(self.left_out)
 
     def find(self, *names: str) -> list[int]:
         """The columns with the first of `names` that occurs, whatever its case, punctuation and unit."""
@@ -58,6 +66,26 @@ class Table:
     def numbers(self, position: int) -> pd.Series:
         with self.naming(position):
             return parse_numbers(self.text(position), self.decimal, usual_mark=lambda: self._usual_mark)
+
+    def has_percent_signs(self, position: int) -> bool:
+        cells = pa.array(self.text(position))
+        return any(pc.any(pc.match_substring(cells, sign)).as_py() for sign in "%\N{FULLWIDTH PERCENT SIGN}")
+
+    def fractions(self, position: int, most: float, least_percent: float, size: Any = np.median) -> pd.Series:
+        """Numbers as decimals, under a header that may say percent.
+
+        A spreadsheet stores 0.05 for a cell that it shows as 5%, so the header alone does not settle the unit.
+        The `size` of the absolute values is up to `most` for decimals, and from `least_percent` for percent.
+        """
+        values, name = self.numbers(position), self.names[position]
+        if not says_percent(name) or self.has_percent_signs(position) or values.isna().all():
+            return values
+        if most < (found := size(values.dropna().abs())) < least_percent:
+            with self.naming(position):
+                raise InputError(
+                    "the values may be percent or decimals; put % in the cells, or drop it from the name."
+                )
+        return values / 100 if found > most else values
 
     def dates(self, position: int, dayfirst: bool | None = None, clock: int | None = None) -> pd.Series:
         """`clock` is the column with the time of day, if that stands apart."""
@@ -115,9 +143,10 @@ def read_table(
             _refuse_ragged(grid, layout)
     above = grid.cells.loc[: (layout.header or layout.records[0]) - 1].to_numpy().tolist()
     preamble = tuple(tuple(row[:width]) for row, width in zip(above, grid.widths, strict=False))
-    skipped = len(grid.cells) - len(layout.records) - (layout.header is not None)
+    below = grid.cells.index[len(above) + (layout.header is not None) :]
+    left_out = grid.cells.loc[below.difference(layout.records)]
     cells = grid.cells.loc[layout.records] if len(layout.records) < len(grid.cells) else grid.cells
-    return Table(file.name, preamble, layout.names, layout.groups, cells, skipped, grid.separator, decimal)
+    return Table(file.name, preamble, layout.names, layout.groups, cells, left_out, grid.separator, decimal)
 
 
 def _layout(grid: Grid) -> Layout:
@@ -165,7 +194,7 @@ def _refuse_ragged(grid: Grid, layout: Layout) -> None:
     if len(long):
         raise InputError(
             f"line {long[0]} has {widths[long[0]]} cells where the table has {expected} columns; "
-            "put quotes around any number or name that holds the separator."
+            "name every column, and put quotes around any number or name that holds the separator."
         )
     # Spreadsheets leave out the separators of empty cells at the end of a row, but no filled column.
     sample = grid.cells.loc[layout.records[:SAMPLE_ROWS]].iloc[:, -SAMPLE_COLUMNS:]

@@ -10,8 +10,20 @@ def key(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    """The key of a name without the unit in brackets after it."""
-    return key(re.sub(r"[(\[].*[)\]]\W*$", "", unicodedata.normalize("NFKC", name))) or key(name)
+    """The key of a name without a number before it, as in "4. close", or the unit in brackets after it."""
+    return key(re.sub(r"^\d\. |[(\[].*[)\]]\W*$", "", unicodedata.normalize("NFKC", name))) or key(name)
+
+
+def says_percent(name: str) -> bool:
+    return "%" in unicodedata.normalize("NFKC", name) or bool(re.search("percent|.pct$", key(name)))
+
+
+def price_rank(name: str) -> int | None:
+    """The place among `PRICES` of the price that a header names, in whatever words it says "adjusted"."""
+    plain, count = _ADJUSTED.subn("", key(name))
+    if count and any(plain in names or _ADJUSTED.sub("", stem(name)) in names for names in PRICES):
+        return 0
+    return next((rank for rank, names in enumerate(PRICES) if stem(name) in names), None)
 
 
 def _keys(names: str) -> frozenset[str]:
@@ -31,10 +43,14 @@ PRICES = (
     _keys("adj_close adjusted_close close_adj close_adjusted adjusted adj_price adjusted_price 調整後終値"),
     _keys(
         "close close/last closing closing_price close_price clôture schluss schlusskurs cierre chiusura "
-        "fechamento zamknięcie slotkoers 收盤指數 收盤價 收盤 收盘 收盘价 收市 終値 종가"
+        "cours_de_clôture fechamento zamknięcie slotkoers 收盤指數 收盤價 收盤 收盘 收盘价 收市 終値 종가"
     ),
     _keys("settle settlement last last_price px_last dernier zuletzt último"),
     _keys("price prices nav kurs cours prix precio prezzo preço obs_value"),
+)
+_ADJUSTED = re.compile(
+    r"(?:split|and|dividend)*(?<!un)(?<!non)(?<!not)adj(?:usted)?|ajustee?|ajustad[oa]|aggiustat[oa]"
+    r"|(?<!un)bereinigte?r?|[後后]?[復复][權权]"
 )
 CLOSES = PRICES[0] | PRICES[1]
 _COUNTS = _keys("volume vol dividends stock_splits capital_gains open_int")
@@ -44,7 +60,12 @@ SIMPLE_RETURNS = _keys("Mkt-RF SMB HML RMW CMA Mom RF pct_change")
 RETURN_WORD = re.compile(
     r"return|rendite|rendement|(?<!ex)change|variation|^(log|ln|simple)?rets?$|^l?r$|報酬|漲跌幅"
 )
-LOG_WORD = re.compile(r"log|^ln|^lr$|continuous")
+# These see a name as it is written: Technology has no logarithm, and VOD LN trades in London.
+LOG_WORD = re.compile(
+    r"(?:(?<![A-Za-z])(?:log|LOG|ln)|Log|^L[Nn])(?:(?![A-Za-z])|(?i:ret|rend|arith))|(?i:^lr$|continuous)"
+)
+LOG_PRICE = re.compile(r"(?i)(?:log|ln)[\W_]*(?:adj|close|price)")
+BASIS_POINTS = re.compile(r"(?i)[(\[_ ](?:bps|basis.points)\W*$|\(bp\)")
 
 KNOWN = DATE | TIME | FIELDS | _keys("strike bid ask return returns")
 

@@ -1,12 +1,14 @@
 """Portfolio weights, from a table or from text such as AAPL=0.6,MSFT=40%."""
 
 import os
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from calibrant.errors import InputError
 from calibrant.io.numbers import looks_like_number, parse_numbers
-from calibrant.io.table import read_table
+from calibrant.io.table import Table, read_table
 from calibrant.io.vocabulary import TICKER, key
 
 
@@ -39,7 +41,31 @@ def _from_file(path: str, decimal: str | None) -> pd.Series:
     if len(weights) != 1 or not others:
         raise InputError(f"{table.source} needs a column of asset names and one column named weight.")
     named = [at for at in table.find("ticker", "symbol", "asset", *sorted(TICKER)) if at in others]
-    names, values = table.text((named or others)[0]), table.numbers(weights[0])
-    if "%" in table.names[weights[0]] and values.abs().sum() > 10:
-        values = values / 100
-    return values.set_axis(names)[~names.map(key).isin(["total", "sum", ""]).to_numpy()]
+    name, weight = (named or others)[0], weights[0]
+    _refuse_left_out(table, name, weight)
+    table = replace(table, cells=table.cells[~table.text(name).map(_is_total)])
+    names, values = table.text(name), table.fractions(weight, most=3, least_percent=10, size=np.sum)
+    # A last line without a name is a total.
+    if (nameless := ((names == "") & (values.abs() > 0)).iloc[:-1]).any():
+        raise InputError(f"{table.source}: line {nameless.idxmax()} has a weight but no asset.")
+    return values[names != ""].set_axis(names[names != ""])
+
+
+def _is_total(cell: str) -> bool:
+    return key(cell) in ("total", "grandtotal", "subtotal", "sum")
+
+
+def _refuse_left_out(table: Table, name: int, weight: int) -> None:
+    """A first or last holding without a number looks like a note to the table reader."""
+    last = table.cells.index[-1]
+    for line, row in table.left_out.loc[: last + 1].iterrows():
+        is_note = line > last and not row[weight] and " " in row[name]
+        if (
+            key(row[name]) not in ("", key(table.names[name]))
+            and not is_note
+            and not any(map(_is_total, row))
+        ):
+            raise InputError(
+                f"{table.source}: the weight of {row[name]!r} on line {line} is {row[weight]!r}, "
+                "not a number; write 0 if none is held."
+            )
