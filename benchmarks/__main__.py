@@ -1,6 +1,5 @@
 """`python -m benchmarks [AREA ...]` prints a Markdown table of each area's rows, measured on one core."""
 
-import os
 import subprocess
 import sys
 from importlib import import_module
@@ -8,13 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import iter_modules
 
-from benchmarks.harness import Row
-
-os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"))
-
-
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+from benchmarks.harness import Row, figure, table_line
 
 
 def amount(value: float | None, unit: str) -> str:
@@ -27,21 +20,14 @@ def line(row: Row) -> str:
     ratio = "" if row.ratio is None else f"{figure(row.ratio)}x"
     target = f"{row.target:g}x" if ratio and row.target else amount(row.target, row.unit)
     peer = f"{row.peer}: {amount(row.theirs, row.unit)}" if row.peer else ""
-    cells = (
-        row.work,
-        amount(row.ours, row.unit),
-        peer,
-        ratio,
-        target + ("" if row.met else " **missed**"),
-        row.accuracy,
-    )
-    return f"| {' | '.join(cells)} |"
+    verdict = target + ("" if row.met else " **missed**")
+    return table_line(row.work, amount(row.ours, row.unit), peer, ratio, verdict, row.accuracy)
 
 
 areas = [
     module.name
     for module in iter_modules([str(Path(__file__).parent)])
-    if module.name not in ("__main__", "harness")
+    if module.name not in ("__main__", "harness", "calls")
 ]
 # This peer declares an old NumPy, so it cannot be an extra. R and GPyTorch are installed where they are used.
 if not find_spec("particles"):

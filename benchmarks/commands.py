@@ -8,8 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import calibrant as cb
-from benchmarks.harness import Row, best_time
+from benchmarks.harness import Row, cold_environment
 
 DATA = Path(__file__).parents[1] / "data"
 RATES = [str(DATA / "ecb_rates.csv"), "--column", "GBP"]
@@ -26,9 +25,7 @@ COMMANDS = [
 
 def measure(arguments: list[str], target: float | None, cold: bool = False) -> Row:
     with tempfile.TemporaryDirectory() as folder:
-        environment = dict(os.environ)
-        if cold:
-            environment |= {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
+        environment = cold_environment(folder) if cold else None
         began = time.perf_counter()
         command = [sys.executable, "-m", "calibrant", *arguments]
         process = subprocess.Popen(
@@ -51,9 +48,3 @@ def run() -> Iterator[Row]:
     yield measure(["report"], 120, cold=True)
     for arguments, target in COMMANDS:
         yield min((measure(arguments, target) for _ in range(2)), key=lambda row: row.ours)
-    model = cb.StochasticVolatility(leverage=True)
-    params = {"mean": 0, "mu": -9.4, "phi": 0.975, "sigma": 0.22, "rho": -0.7}
-    for days in (500, 5000, 100_000):
-        y = cb.simulate(model, params, days, seed=1)
-        yield Row(f"`cb.loglik`, svl, {days:,} days", best_time(lambda y=y: cb.loglik(model, y, params), 0.1))
-        yield Row(f"`cb.mle`, svl, {days:,} days", best_time(lambda y=y: cb.mle(model, y), 0.1))

@@ -1,5 +1,6 @@
 """What every benchmark shares: one core, a clock, and the row that it reports."""
 
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -34,6 +35,19 @@ class Row(NamedTuple):
         if self.target is None:
             return True
         return self.ours <= self.target if self.ratio is None else self.ratio >= self.target
+
+
+def figure(value: float, digits: int = 3) -> str:
+    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
+
+
+def table_line(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def cold_environment(folder: str) -> dict[str, str]:
+    """For a process that finds nothing compiled."""
+    return os.environ | {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
