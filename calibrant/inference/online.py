@@ -14,14 +14,19 @@ import numpy as np
 from calibrant.errors import ConvergenceWarning, InputError
 from calibrant.inference.arrays import Array, Seed, generator
 from calibrant.inference.carried import carried_states, stored_states
+from calibrant.inference.diagnostics import LARGEST_R_HAT, SMALLEST_ESS
+from calibrant.inference.draw_graphs import log_priors
 from calibrant.inference.laws.base import SeriesLaw
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import single_threaded_blas, thread_map
-from calibrant.inference.population import Population, distinct, log_priors
+from calibrant.inference.population import Population, distinct
 from calibrant.inference.proposal import effective_size
 from calibrant.inference.sample import Posterior
 
 _POOL = "pool_"
+_SPARE_ESS, _SPARE_R_HAT = 1.5 * SMALLEST_ESS, LARGEST_R_HAT - 0.003
+_UNCHECKED_WEAR = 0.9
+"""Diagnostics cost several updates. Passed with room to spare, they wait until the weights wear to this."""
 
 
 def update(
@@ -33,6 +38,8 @@ def update(
     """
     began = time.perf_counter()
     population = population_of(posterior, cores=posterior.record.get("cores") if cores is None else cores)
+    history, renewals = posterior.record.get("online"), population.rejuvenations
+    trusted_ess = history.get("trusted_ess") if history else _trusted_ess(posterior, population)
     data = posterior.model.extend(posterior.data, new)
     if len(data) <= len(posterior.data):
         raise InputError("There are no new observations to update with.")
@@ -44,10 +51,14 @@ def update(
         if rejuvenate and posterior.layout.size:
             population = population.rejuvenated(rng)
         updated = _present(population, posterior, rng)
-        if not updated.diagnostics.ok and posterior.diagnostics.ok:
-            updated = _present(population.rejuvenated(rng), posterior, rng)
+        if trusted_ess is None or population.ess < trusted_ess or population.rejuvenations > renewals:
+            if not updated.diagnostics.ok and (trusted_ess or posterior.diagnostics.ok):
+                population = population.rejuvenated(rng)
+                updated = _present(population, posterior, rng)
+            trusted_ess = _trusted_ess(updated, population)
+    updated.record["online"]["trusted_ess"] = trusted_ess
     updated.record["seconds"] = time.perf_counter() - began
-    if not updated.diagnostics.ok:
+    if trusted_ess is None and not updated.diagnostics.ok:
         warnings.warn(" ".join(updated.diagnostics.problems), ConvergenceWarning, stacklevel=3)
     return updated
 
@@ -75,11 +86,23 @@ def population_of(posterior: Posterior, most: int | None = None, cores: int | No
         loglik, states = np.array(logliks), list(ends)
     else:
         loglik = stats["loglik"].ravel()[rows]
-    log_prior = stats["log_prior"].ravel()[rows] if "log_weight" in stats else log_priors(objective, values)
+    log_prior = (
+        stats["log_prior"].ravel()[rows] if "log_weight" in stats else log_priors(objective.layout, values)
+    )
     renewals = history.get("rejuvenations", 0)
     return Population(
         objective, values, log_weights, log_prior, loglik, states, size, fresh_ess, renewals, cores
     )
+
+
+def _trusted_ess(posterior: Posterior, population: Population) -> float | None:
+    """The weights' effective size down to which the diagnostics will still pass; None if they may not."""
+    table = posterior.diagnostics.table
+    if table is None or not posterior.diagnostics.ok:
+        return None
+    least = table[["ess_bulk", "ess_tail"]].to_numpy().min()
+    spare = least > _SPARE_ESS and table["r_hat"].max() < _SPARE_R_HAT
+    return _UNCHECKED_WEAR * population.ess if spare else None
 
 
 def _filtering_objective(posterior: Posterior) -> Objective:
@@ -100,7 +123,7 @@ def _filtering_objective(posterior: Posterior) -> Objective:
 
 def _present(population: Population, earlier: Posterior, rng: np.random.Generator) -> Posterior:
     """Equally weighted draws. Repeats lie side by side, where the diagnostics see them as autocorrelation."""
-    shape, rows = earlier.shape, population.resample(rng)
+    shape, rows, objective = earlier.shape, population.resample(rng), population.objective
     held = len(population.loglik)
     padding = np.minimum(np.arange(population.size), held - 1)
 
@@ -123,7 +146,7 @@ def _present(population: Population, earlier: Posterior, rng: np.random.Generato
         inherited = "This posterior was updated from one whose transitions diverged, so may miss a region."
         record["problems"] = [*record.get("problems", ()), inherited]
     return Posterior(
-        Objective(earlier.model, population.objective.data),
+        objective if type(objective) is Objective else Objective(earlier.model, objective.data),
         by_chain(population.values, rows),
         record,
         by_chain(kept, rows) | {_POOL + name: array for name, array in pool.items()},

@@ -14,7 +14,10 @@ from scipy import special
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
+from calibrant.inference.carried import States
 from calibrant.inference.data import Data
+from calibrant.inference.draw_graphs import log_priors
+from calibrant.inference.lockstep import step_together
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.parameter import Values
@@ -40,7 +43,7 @@ class Population:
     log_weights: Array
     log_prior: Array
     loglik: Array
-    states: list[Array]
+    states: States
     size: int
     fresh_ess: float
     rejuvenations: int = 0
@@ -75,11 +78,10 @@ class Population:
         """The posterior given `data`, which continues the population's own, under the priors scaled to it."""
         objective, start = self._on(data), len(self.objective.data)
         if _continues(data, self.objective.data):
-            _, recent, states = _filter(objective, self.values, start, self.cores, self.states)
-            past = self.loglik
+            past, (recent, states) = self.loglik, self._resumed(objective)
         else:
             past, recent, states = _filter(objective, self.values, start, self.cores)
-        log_prior = log_priors(objective, self.values)
+        log_prior = log_priors(objective.layout, self.values)
         log_weights = self.log_weights + (past - self.loglik) + (log_prior - self.log_prior)
         if not np.isfinite(log_weights + recent).any():
             self._refuse(data)
@@ -114,6 +116,13 @@ class Population:
         """The objective on other data, rebuilt as a pickle would rebuild it, so with any engine settings."""
         build, (model, _, *settings) = self.objective.__reduce__()
         return build(model, data, *settings)
+
+    def _resumed(self, objective: Objective) -> tuple[Array, States]:
+        """Each draw's log-likelihood of the objective's later rows, and its state after them."""
+        start = len(self.objective.data)
+        if stepped := step_together(objective, self.values, start, self.states):
+            return np.where(np.isfinite(stepped[0]), stepped[0], -np.inf), stepped[1]
+        return _filter(objective, self.values, start, self.cores, self.states)[1:]
 
     def _moved(
         self, recent: Array, start: int, power: float, rng: np.random.Generator
@@ -172,7 +181,7 @@ class Population:
             self,
             values=values,
             log_weights=np.log(counts),
-            log_prior=log_priors(objective, values),
+            log_prior=log_priors(objective.layout, values),
             loglik=past[kept],
             states=[states[row] for row in kept],
             fresh_ess=effective_size(np.log(counts)),
@@ -199,7 +208,7 @@ def _rows(values: Values) -> list[Values]:
 
 
 def _filter(
-    objective: Objective, values: Values, start: int, cores: int | None, states: list[Array] | None = None
+    objective: Objective, values: Values, start: int, cores: int | None, states: States | None = None
 ) -> tuple[Array, Array, list[Array]]:
     """Each draw's log-likelihood before `start` (zero, given `states`) and from it, and its last state."""
     rows, y = _rows(values), objective.data.y
@@ -219,17 +228,18 @@ def _filter(
 
 
 def _continues(data: Data, earlier: Data) -> bool:
-    """Whether the law sees the earlier rows as it did before, so that filters can resume."""
-    pairs = [(data.y, earlier.y), *((data.covariates[name], old) for name, old in earlier.covariates.items())]
-    return all(
-        np.array_equal(new[: len(old)] if old.ndim else new, old, equal_nan=True) for new, old in pairs
+    """Whether the law sees the earlier rows as it did before, so that filters can resume.
+
+    The last of a covariate by date may differ: it can only have been a guess at the step beyond the data.
+    """
+
+    def kept(new: Array, old: Array) -> bool:
+        return np.array_equal(new[: len(old)] if old.ndim else new, old, equal_nan=True)
+
+    return kept(data.y, earlier.y) and all(
+        kept(data.covariates[name], old[:-1] if old.shape[:1] == (len(earlier),) else old)
+        for name, old in earlier.covariates.items()
     )
-
-
-def log_priors(objective: Objective, values: Values) -> Array:
-    """The prior density of the parameters themselves, which does not depend on their coordinates."""
-    free = objective.layout.unconstrain(values, next(iter(values.values())).shape[:1])
-    return np.array([objective.log_priors(point) for point in free]).sum(axis=1) if free.size else free.sum(1)
 
 
 def _longest_step(log_weights: Array, gains: Array, most: float, least_ess: float) -> float:

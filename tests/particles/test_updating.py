@@ -7,9 +7,16 @@ from typer.testing import CliRunner
 
 import calibrant as cb
 from calibrant.cli.app import app
+from calibrant.inference.draw_graphs import log_priors
+from calibrant.inference.lockstep import step_together
+from calibrant.inference.objective import Objective
 from calibrant.inference.online import population_of
+from calibrant.models.categorical_regimes import CategoricalRegimes
+from calibrant.models.multivariate_regimes import MultivariateRegimes
+from calibrant.models.ornstein_uhlenbeck import OrnsteinUhlenbeck
+from calibrant.models.switching_autoregression import SwitchingAutoregression
 from calibrant.models.time_varying_beta import TimeVaryingBeta
-from tests.particles.models import OwnVolatility, assert_same_posterior, volatility
+from tests.particles.models import OwnVolatility, TwoFactor, assert_same_posterior, volatility
 from tests.toy import NormalReturns, predictive_law
 
 pytestmark = pytest.mark.filterwarnings("ignore::calibrant.ConvergenceWarning")
@@ -70,6 +77,51 @@ def test_other_time_series_models(sp, model):
     assert_same_posterior(
         cb.sample(model, old, 300, seed=1).update(new), cb.sample(model, whole, 300, seed=2).summary()
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (cb.RegimeSwitching(3, switching="variance"), lambda y: y),
+        (cb.RegimeSwitching(2, switching="mean", tails="student"), lambda y: y),
+        (SwitchingAutoregression(lags=2, switching="both"), lambda y: y),
+        (CategoricalRegimes(), lambda y: np.ceil(y).abs()),
+        (MultivariateRegimes(), lambda y: pd.DataFrame({"a": y, "b": y.fillna(0) + y.shift(4)})),
+        (cb.LocalLevel(), lambda y: y.cumsum()),
+        (OrnsteinUhlenbeck(), lambda y: y.cumsum()),
+        (TimeVaryingBeta(), lambda y: (y.shift(1).fillna(0), y)),
+        (cb.ARMA(2, 1), lambda y: y),
+        (TwoFactor(), lambda y: 100 * y),
+    ],
+)
+def test_all_draws_at_once_match_each_draws_own_filter(sp, model, shape):
+    objective = Objective(model, shape(sp[:60].where(np.arange(60) != 54)))
+    layout, y = objective.layout, objective.data.y
+    free = 0.5 * np.random.default_rng(1).standard_normal((5, layout.size))
+    laws, values = [objective.law(layout.constrain(point)) for point in free], layout.constrain(free)
+    logliks, states = step_together(objective, values, 50, [law.filter(y[:50]).state for law in laws])
+    for law, loglik, state in zip(laws, logliks, states, strict=True):
+        whole = law.filter(y)
+        assert loglik == pytest.approx(whole.terms[50:].sum())
+        assert np.abs(state) == pytest.approx(np.abs(whole.state), abs=1e-9)
+
+
+@pytest.mark.parametrize("model", [volatility(), cb.RegimeSwitching(2)])
+def test_all_draws_at_once_match_each_draws_own_prior(sp, model):
+    objective = Objective(model, sp[:60])
+    free = np.random.default_rng(1).standard_normal((5, objective.layout.size))
+    found = log_priors(objective.layout, objective.layout.constrain(free))
+    assert found == pytest.approx([objective.log_priors(point).sum() for point in free])
+
+
+def test_diagnostics_that_an_update_puts_off_do_pass(sp):
+    y = 100 + sp[:540].cumsum()
+    fit, put_off = cb.sample(cb.LocalLevel(), y[:500], seed=1), 0
+    for day in range(500, 540):
+        fit = fit.update(y[day : day + 1])
+        put_off += "diagnostics" not in vars(fit)
+        assert fit.diagnostics.ok
+    assert put_off > 20
 
 
 def test_a_model_without_an_exact_filter_is_updated_on_particles(sp, tmp_path):
