@@ -14,7 +14,7 @@ from calibrant.inference.arrays import Array
 from calibrant.inference.kernels import particle_linear, particle_volatility
 from calibrant.inference.kernels.particle_guide import chain_moments, fit_guide
 from calibrant.inference.kernels.particle_program import Program, address
-from calibrant.inference.kernels.particle_volatility import CHI_REACH, QUANTILE_TERMS, ROOT_RANGE
+from calibrant.inference.kernels.particle_volatility import CHI_REACH, QUANTILE_TERMS
 from calibrant.inference.laws.latent_volatility import LatentVolatility
 from calibrant.inference.laws.linear_gaussian import LinearGaussian
 
@@ -23,8 +23,6 @@ PROPOSALS = ("bootstrap", "guided")
 _MOST_GUIDE_PASSES = 40
 _POINTS = np.polynomial.chebyshev.chebpts1(QUANTILE_TERMS)
 _INTERPOLATE = np.linalg.inv(np.vander(_POINTS, increasing=True))
-_ROOTS = np.interp(_POINTS, (-1, 1), ROOT_RANGE)
-_NORMAL_QUANTILE = _INTERPOLATE @ -special.ndtri_exp(-(_ROOTS**4) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +39,7 @@ class Dynamics:
     link: Any
     report: Callable[[Array], dict[str, Array]]
     """Named quantities, from states whose first axis runs over the state's entries."""
-    uniforms: int = 0
+    forks: int = 0
     flat_dates: int = 0
     """How many first dates leave a state with a flat prior, and so with no particles."""
     first_prediction: int = 0
@@ -55,7 +53,7 @@ class Dynamics:
                 "and log_transition."
             )
         routines = (address(self.move), address(self.weigh), address(self.link) if linked else 0)
-        return Program(self.constants, self.table, self.size, self.normals, self.uniforms, *routines)
+        return Program(self.constants, self.table, self.size, self.normals, self.forks, *routines)
 
 
 def named_entries(names: tuple[str, ...]) -> Callable[[Array], dict[str, Array]]:
@@ -86,7 +84,7 @@ def guided(law: Any, y: Array, pilot: Array | None = None) -> Dynamics:
 @bootstrap.register
 def _(law: LatentVolatility, y: Array) -> Dynamics:
     student = math.isfinite(law.nu)
-    log_height, quantile = -0.5 * math.log(2 * math.pi), _NORMAL_QUANTILE
+    log_height, quantile = -0.5 * math.log(2 * math.pi), np.zeros(QUANTILE_TERMS)
     if student:
         log_height = -special.betaln(law.nu / 2, 0.5) - 0.5 * np.log(law.nu - 2)
         chances = special.ndtr(CHI_REACH * _POINTS)
@@ -97,8 +95,8 @@ def _(law: LatentVolatility, y: Array) -> Dynamics:
         np.array(y)[:, None],
         len(y),
         size=1,
-        normals=1 + bool(law.rho and student),
-        uniforms=int(bool(law.rho and law.jump_prob)),
+        normals=1 + bool(law.rho and (student or law.jump_prob)),
+        forks=int(bool(law.rho and law.jump_prob)),
         move=particle_volatility.move,
         weigh=particle_volatility.weigh,
         link=particle_volatility.link if law.sigma else None,
@@ -108,11 +106,38 @@ def _(law: LatentVolatility, y: Array) -> Dynamics:
 
 @guided.register
 def _(law: LatentVolatility, y: Array, pilot: Array | None = None) -> Dynamics:
-    plain = bootstrap(law, y)
-    program = plain.program()
+    return _twisted(bootstrap(law, y), find_guide(law, y, pilot))
+
+
+def find_guide(law: Any, y: Array, pilot: Array | None = None) -> Array | None:
+    """The twisted filter's table, or None for a law that needs none."""
+    if not isinstance(law, LatentVolatility):
+        return None
+    program = bootstrap(law, y).program()
     guide, _ = fit_guide(program, find_pilot(law, y) if pilot is None else _improve(program, pilot, 1.0))
-    table = np.column_stack([np.append(y, np.nan), guide])
-    return replace(plain, table=table, move=particle_volatility.twisted_move, weigh=particle_volatility.skip)
+    return np.column_stack([np.append(y, np.nan), guide])
+
+
+def steadily_guided(law: Any, y: Array, guide: Array | None) -> Dynamics:
+    """`guided`, but holding one `guide` for all parameters, so that only the law moves the likelihood."""
+    return guided(law, y) if guide is None else _twisted(bootstrap(law, y), guide)
+
+
+def smoothing(law: Any, y: Array) -> Dynamics:
+    """Particles to sample paths from, with the state in their first entries.
+
+    Before a crash, hindsight lies far in the filter's tail. Guided particles are already there.
+    """
+    plain = bootstrap(law, y)
+    if plain.link is None or (guide := find_guide(law, y)) is None:
+        return plain
+    return replace(_twisted(plain, guide), size=2, link=particle_volatility.twisted_link)
+
+
+def _twisted(plain: Dynamics, guide: Array | None) -> Dynamics:
+    return replace(
+        plain, table=guide, move=particle_volatility.twisted_move, weigh=particle_volatility.skip, link=None
+    )
 
 
 def find_pilot(law: Any, y: Array) -> Array | None:

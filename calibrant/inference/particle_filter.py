@@ -15,11 +15,11 @@ from calibrant.inference import particle_run
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
 from calibrant.inference.data import Data
 from calibrant.inference.kernels.particle_forward import Plan
-from calibrant.inference.kernels.resampling import SCHEMES
+from calibrant.inference.kernels.resampling import SCHEMES, UNBIASED_SCHEMES
 from calibrant.inference.laws.base import StateKind
 from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
-from calibrant.inference.particle_dynamics import PROPOSALS, Dynamics, bootstrap, guided
+from calibrant.inference.particle_dynamics import PROPOSALS, Dynamics, bootstrap, guided, smoothing
 from calibrant.inference.particle_run import WeightsVanished, new_key, plan_for, sweep
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ class History(NamedTuple):
 class ParticleFilter:
     """One run of a particle filter. It holds nothing by particle: states and paths rerun it from its seed.
 
-    Guided particles have seen the future, so states and paths always come from the bootstrap filter.
+    Guided particles have seen the future, so predicted and filtered states come from the bootstrap filter.
+    Smoothed states and paths come from guided particles wherever the model has a guide.
     """
 
     def __init__(self, law: Any, data: Data, plan: Plan, proposal: str) -> None:
@@ -95,9 +96,9 @@ class ParticleFilter:
         """Paths given all the data, by backward sampling: shape (count, dates), and (states) if several."""
         key = self._plan.key ^ 1 if seed is None else new_key(generator(seed))
         with self._naming_dates():
-            paths = particle_run.backward_paths(self._bootstrap, self._plan, count, key)
+            paths = particle_run.backward_paths(self._smoothing, self._plan, count, key)
         paths[:, : self._bootstrap.flat_dates] = np.nan
-        return paths[..., 0] if paths.shape[2] == 1 else paths
+        return paths[..., 0] if self._bootstrap.size == 1 else paths
 
     def history(self) -> History:
         """Every date's weighted particles."""
@@ -123,10 +124,15 @@ class ParticleFilter:
     def _bootstrap(self) -> Dynamics:
         return bootstrap(self._law, self.data.y)
 
+    @cached_property
+    def _smoothing(self) -> Dynamics:
+        return smoothing(self._law, self.data.y)
+
     def _summaries(self, kind: StateKind, probabilities: Array, paths: int) -> dict[str, Array]:
         check_choice("kind", kind, ("predicted", "filtered", "smoothed"))
+        dynamics = self._smoothing if kind == "smoothed" else self._bootstrap
         with self._naming_dates():
-            return particle_run.summaries(self._bootstrap, self._plan, kind, probabilities, paths)
+            return particle_run.summaries(dynamics, self._plan, kind, probabilities, paths)
 
     @contextmanager
     def _naming_dates(self) -> Iterator[None]:
@@ -153,7 +159,7 @@ def particle_filter(
     observations, for a far more precise likelihood.
     """
     check_choice("proposal", proposal, PROPOSALS)
-    check_choice("resampling", resampling, SCHEMES[:-1])
+    check_choice("resampling", resampling, UNBIASED_SCHEMES)
     share = _NAMED_THRESHOLDS.get(threshold) if isinstance(threshold, str) else threshold
     if not isinstance(share, Real) or not 0 <= float(share) <= 1:
         raise InputError(f'threshold must be a share from 0 to 1, "never" or "always", not {threshold!r}.')

@@ -10,10 +10,11 @@ import pandas as pd
 
 from calibrant.errors import InputError, check_choice, check_count
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
-from calibrant.inference.kernels.resampling import CONTINUOUS, SYSTEMATIC
+from calibrant.inference.kernels.resampling import SYSTEMATIC
 from calibrant.inference.mle import PointFit, point_fit
 from calibrant.inference.objective import Objective
 from calibrant.inference.optimise import Optimum
+from calibrant.inference.particle_dynamics import bootstrap
 from calibrant.inference.particle_objective import Engine, ParticleObjective, choose_proposal
 from calibrant.inference.particle_run import MOST_PARTICLES, new_key
 from calibrant.inference.particle_search import find_peak, slopes
@@ -22,8 +23,9 @@ from calibrant.inference.uncertainty import Uncertainty
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PARTICLES = {"guided": 256, "bootstrap": 4096}
-_WANTED_SD, _MOST_GUIDED = 0.2, 2048
+_PARTICLES = {"guided": 256, "bootstrap": 2048}
+_FORKED_GUIDED = 1024
+"""Half of the particles take each branch of a jump, and jumps leave the likelihood long, flat ridges."""
 
 
 def estimate(
@@ -33,17 +35,15 @@ def estimate(
     particles: int | None = None,
     proposal: str | None = None,
 ) -> PointFit:
-    """The peak of the likelihood under common random numbers. It never calls an exact filter."""
+    """The peak of the likelihood under common random numbers."""
     began, rng = time.perf_counter(), generator(seed)
     proposal = choose_proposal(objective, proposal, starts[0])
-    tunable = particles is None and proposal == "guided"
-    particles = _PARTICLES[proposal] if particles is None else particles
+    if particles is None:
+        forks = bootstrap(objective.law(objective.layout.constrain(starts[0])), objective.data.y).forks
+        particles = max(_PARTICLES[proposal], forks * _FORKED_GUIDED)
     check_count("particles", particles, 16, MOST_PARTICLES)
-    engine = Engine(int(particles), proposal, new_key(rng) >> 1, period=1)
+    engine = Engine(int(particles), proposal, new_key(rng) >> 1, common=True)
     peak = find_peak(ParticleObjective(objective.model, objective.data, engine), starts, rng)
-    if tunable and (shortfall := (peak.objective.spread(peak.free, 20) / _WANTED_SD) ** 2) > 2:
-        engine = engine._replace(particles=int(min(particles * shortfall, _MOST_GUIDED)))
-        peak = find_peak(peak.objective.changed(particles=engine.particles), [peak.free], rng)
     record = {
         "engine": "particle",
         "options": {"particles": engine.particles, "proposal": proposal},
@@ -62,7 +62,9 @@ class _Differenced(ParticleObjective):
     steps: Array
 
     def loglik_gradient(self, free: Array) -> tuple[float, Array]:
-        return self.loglik(free), slopes(self.loglik, free, self.steps, self.layout.limits)
+        return self.loglik(free), slopes(
+            self.loglik, free, np.diag(self.steps), self.layout.limits
+        ) / self.steps
 
 
 class ParticleUncertainty(Uncertainty):
@@ -164,11 +166,13 @@ def particle_profile(
     points[:, coordinate] = positions
     points = np.clip(points, *layout.limits)
 
-    engine = Engine(particles, choose_proposal(fit.objective, proposal, centre), new_key(generator(seed)), 1)
+    engine = Engine(
+        particles, choose_proposal(fit.objective, proposal, centre), new_key(generator(seed)), True
+    )
     tuned = ParticleObjective(fit.model, fit.data, engine).near(centre)
     filters: dict[str, Objective] = {"ordinary": tuned.changed(scheme=SYSTEMATIC)}
     if tuned.dynamics(layout.constrain(centre)).size == 1:
-        filters["continuous"] = tuned.changed(scheme=CONTINUOUS)
+        filters["continuous"] = tuned
     if fit.model.engine == "exact":
         filters["exact"] = fit.objective
     columns = {name: [objective.loglik(point) for point in points] for name, objective in filters.items()}

@@ -7,53 +7,59 @@ import numpy as np
 
 from calibrant.errors import check_choice
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.resampling import CONTINUOUS
+from calibrant.inference.kernels.particle_forward import Plan
+from calibrant.inference.kernels.resampling import AVERAGED, CONTINUOUS
 from calibrant.inference.laws.nonlinear import Nonlinear, key_of
 from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Values
-from calibrant.inference.particle_dynamics import PROPOSALS, Dynamics, bootstrap, find_pilot, guided
+from calibrant.inference.particle_dynamics import (
+    PROPOSALS,
+    Dynamics,
+    bootstrap,
+    find_guide,
+    find_pilot,
+    guided,
+    steadily_guided,
+)
+from calibrant.inference.particle_lattice import noise_lattice
 from calibrant.inference.particle_run import WeightsVanished, plan_for, sweep
-
-_LONGEST_PERIOD = 12
 
 
 class Engine(NamedTuple):
-    """With a `period`, all parameters share their random numbers, and resampling comes on every such date.
+    """If `common`, all parameters share one lattice of noise, and every date resamples, by `scheme`.
 
-    Without, each has its own, and the likelihood's estimate is unbiased.
+    If not, each has its own random numbers, and the likelihood's estimate is unbiased.
     """
 
     particles: int
     proposal: str
     seed: int
-    period: int = 0
-    scheme: int = CONTINUOUS
+    common: bool = False
+    scheme: int | None = None
+    """By default, one that leaves the likelihood continuous."""
 
 
 class ParticleObjective(Objective):
-    """`pilot` steers the guided filter; `near` sets it."""
+    """`steering` is what `near` sets for the guided filter: a guide under common numbers, else a pilot."""
 
-    def __init__(self, model: Model, data: Any, engine: Engine, pilot: Array | None = None) -> None:
+    def __init__(self, model: Model, data: Any, engine: Engine, steering: Array | None = None) -> None:
         super().__init__(model, data)
-        self.engine, self._pilot = engine, pilot
+        self.engine, self._steering = engine, steering
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ParticleObjective, (self.model, self.data, self.engine)
 
     def changed(self, **settings: Any) -> "ParticleObjective":
-        return ParticleObjective(self.model, self.data, self.engine._replace(**settings), self._pilot)
+        return ParticleObjective(self.model, self.data, self.engine._replace(**settings), self._steering)
 
     def near(self, free: Array) -> "ParticleObjective":
-        """Tuned for parameters near `free`: the guide's pilot, and how often common numbers resample."""
-        values, engine = self.layout.constrain(free), self.engine
-        pilot = find_pilot(self.law(values), self.data.y) if engine.proposal == "guided" else None
-        tuned = ParticleObjective(self.model, self.data, engine, pilot)
-        if not engine.period:
-            return tuned
-        ess = sweep(tuned.dynamics(values), plan_for(engine.particles, engine.seed, threshold=0.7)).ess
-        gap = len(ess) // max(int(np.sum(ess <= 0.7 * engine.particles)), 1)
-        return tuned.changed(period=int(np.clip(gap // 2, 1, _LONGEST_PERIOD)))
+        """Steered for parameters near `free`."""
+        if self.engine.proposal != "guided":
+            return self
+        find = find_guide if self.engine.common else find_pilot
+        steering = find(self.law(self.layout.constrain(free)), self.data.y)
+        return ParticleObjective(self.model, self.data, self.engine, steering)
 
     def law(self, values: Values) -> Any:
         law = super().law(values)
@@ -63,18 +69,16 @@ class ParticleObjective(Objective):
 
     def dynamics(self, values: Values) -> Dynamics:
         law, y = self.law(values), self.data.y
-        return guided(law, y, self._pilot) if self.engine.proposal == "guided" else bootstrap(law, y)
+        if self.engine.proposal != "guided":
+            return bootstrap(law, y)
+        return (steadily_guided if self.engine.common else guided)(law, y, self._steering)
 
     def terms(self, values: Values) -> Array:
         """The log-likelihood by date; for the guided filter, only their sum has a meaning."""
-        particles, _, seed, period, scheme = self.engine
-        if period:
-            plan = plan_for(particles, seed, scheme, 1.0, period)
-        else:
-            plan = plan_for(particles, key_of(self.layout.flatten(values), seed))
         try:
             with np.errstate(all="ignore"):
-                return sweep(self.dynamics(values), plan).terms
+                dynamics = self.dynamics(values)
+                return sweep(dynamics, self._plan(dynamics, values)).terms
         except np.linalg.LinAlgError:
             return np.full(len(self.data), -np.inf)
 
@@ -100,11 +104,20 @@ class ParticleObjective(Objective):
             raise WeightsVanished(row, self.data.label(row))
         return [start for start, dates in zip(starts, finite, strict=True) if dates.all()]
 
+    def _plan(self, dynamics: Dynamics, values: Values) -> Plan:
+        particles, proposal, seed, common, scheme = self.engine
+        if not common:
+            return plan_for(particles, key_of(self.layout.flatten(values), seed))
+        if scheme is None:
+            scheme = AVERAGED if proposal == "guided" or dynamics.forks else CONTINUOUS
+        lattice = noise_lattice(particles, dynamics.normals, dynamics.forks)
+        return plan_for(particles, seed, scheme, 1.0)._replace(lattice=lattice)
+
 
 def choose_proposal(objective: Objective, proposal: str | None, free: Array) -> str:
-    """By default guided where there is a guide to fit, which is for stochastic volatility."""
+    """By default guided, which every law but a user's own can be."""
     if proposal is not None:
         check_choice("proposal", proposal, PROPOSALS)
         return proposal
     law = objective.law(objective.layout.constrain(free))
-    return "bootstrap" if find_pilot(law, objective.data.y[:1]) is None else "guided"
+    return "bootstrap" if isinstance(law, Nonlinear) else "guided"

@@ -48,9 +48,9 @@ class Sweep(NamedTuple):
         return self
 
 
-def plan_for(count: int, key: int, scheme: int = SYSTEMATIC, threshold: float = 0.5, period: int = 1) -> Plan:
+def plan_for(count: int, key: int, scheme: int = SYSTEMATIC, threshold: float = 0.5) -> Plan:
     check_count("particles", count, 1, MOST_PARTICLES)
-    return Plan(int(count), int(key), scheme, float(threshold), period)
+    return Plan(int(count), int(key), scheme, float(threshold), np.empty((0, 0)))
 
 
 def new_key(rng: np.random.Generator) -> int:

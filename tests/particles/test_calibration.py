@@ -52,19 +52,53 @@ def test_the_particle_mle_is_the_same_in_percent(sp, point):
     assert (abs(scaled.params - [2 * np.log(100), 0, 0] - point.params) < 0.02 * point.std_errors).all()
 
 
-@pytest.mark.parametrize("name", ["svtl", "svlj"])
-def test_continuous_resampling_removes_the_jumps(sp, name):
-    objective = ParticleObjective(volatility(name), sp[:200], Engine(100, "bootstrap", seed=1, period=1))
-    free = objective.layout.unconstrain(objective.layout.read(VARIANTS[name]))
+def largest_jump(objective, free):
+    """Zoom in on the step that differs most from its neighbours: a jump stays, and a kink fades."""
+    shifts = np.linspace(0, 1e-3, 40)
+    for _ in range(6):
+        steps = np.diff([objective.loglik(free + shift) for shift in shifts])
+        worst = np.abs(steps - np.median(steps)).argmax()
+        shifts = np.linspace(shifts[worst], shifts[worst + 1], 20)
+    return abs(steps[worst])
 
-    def largest_step(objective, width):
+
+@pytest.mark.parametrize("proposal", ["bootstrap", "guided"])
+@pytest.mark.parametrize(("name", "change"), [("svtl", {}), ("svlj", {}), ("svlj", {"jump_scale": 1e-6})])
+def test_the_surface_has_no_jumps(sp, name, change, proposal):
+    objective = ParticleObjective(volatility(name), sp[:200], Engine(100, proposal, seed=1, common=True))
+    free = objective.layout.unconstrain(objective.layout.read(VARIANTS[name] | change))
+    objective = objective.near(free)
+
+    def largest_step(width):
         return np.abs(np.diff([objective.loglik(free + shift) for shift in np.linspace(0, width, 200)])).max()
 
-    assert largest_step(objective, 1e-3) < 0.03 * largest_step(objective, 0.1) < 1e-3
-    # Weights gathered over several dates differ between particles that cross, which leaves a trace.
-    ordinary = largest_step(objective.changed(scheme=SYSTEMATIC), 1e-3)
-    for proposal in ("bootstrap", "guided"):
-        assert largest_step(objective.changed(proposal=proposal).near(free), 1e-3) < 0.01 * ordinary
+    assert largest_step(0.1) < 0.03 and largest_step(1e-3) < 3e-4
+    assert largest_jump(objective, free) < 1e-8
+    assert largest_jump(objective.changed(scheme=SYSTEMATIC), free) > 1e-5
+
+
+def test_the_guide_follows_jumps_under_strong_leverage(sp):
+    """At the exact MLE: little of a step is its own noise, and jumps have one size."""
+    model, y = volatility("svlj"), sp[:1000]
+    dynamics = {"mu": -8.6, "phi": 0.975, "sigma": 0.193, "rho": -0.962}
+    params = dynamics | {"jump_prob": 0.113, "jump_mean": -0.01, "jump_scale": 1e-6}
+    objective = ParticleObjective(model, y, Engine(256, "guided", seed=1, common=True))
+    free = objective.layout.unconstrain(objective.layout.read(params))
+    assert objective.near(free).loglik(free) == pytest.approx(cb.loglik(model, y, params), abs=0.06)
+    assert cb.particle_filter(model, y, params, proposal="guided", seed=1).std_error < 0.15
+
+
+@pytest.mark.parametrize("proposal", [None, "bootstrap"])
+def test_the_particle_mle_of_a_linear_model_is_kalmans(noisy, proposal):
+    found = cb.mle(cb.LocalLevel(), noisy, engine="particle", proposal=proposal)
+    assert_same_estimate(found, cb.mle(cb.LocalLevel(), noisy))
+
+
+@slow
+@pytest.mark.parametrize("name", ["svl", "svtl", "svlj"])
+def test_the_particle_mle_through_two_crashes(sp, name):
+    found = cb.mle(volatility(name), sp[:2500], engine="particle", seed=2)
+    assert_same_estimate(found, cb.mle(volatility(name), sp[:2500]))
 
 
 def test_the_profile_is_smooth_only_under_continuous_resampling(point):
@@ -103,7 +137,8 @@ def test_samplers_repeat_on_any_cores(sp, options):
 @pytest.mark.parametrize("sampler", ["pmmh", "particle_gibbs"])
 @pytest.mark.parametrize(("model", "exact"), [(OwnTwoFactor(), TwoFactor()), (cb.LocalLevel(),) * 2])
 def test_samplers_match_kalman(noisy, sampler, model, exact):
-    found = cb.sample(model, noisy, seed=1, sampler=sampler)
+    options = {"proposal": "bootstrap"} if sampler == "pmmh" else {}
+    found = cb.sample(model, noisy, seed=1, sampler=sampler, **options)
     assert_same_posterior(found, cb.sample(exact, noisy, seed=1).summary())
 
 

@@ -77,11 +77,9 @@ def test_volatility_matches_the_grid_filter(sp, name, proposal):
 
 @pytest.mark.parametrize("name", ["svtl", "svlj"])
 @pytest.mark.parametrize("kind", ["predicted", "filtered", "smoothed"])
-def test_states_match_the_grid_filter(sp, name, kind):
-    y = with_gaps(sp[700:770])
-    found = cb.particle_filter(volatility(name), y, VARIANTS[name], 5000, "guided", seed=1).states(
-        kind, paths=400
-    )
+def test_states_match_the_grid_filter_through_a_crash(sp, name, kind):
+    y = with_gaps(sp[2400:2470])
+    found = cb.particle_filter(volatility(name), y, VARIANTS[name], 5000, seed=1).states(kind, paths=400)
     exact = cb.fix(volatility(name), y, VARIANTS[name]).states(kind)
     for column in ("volatility", "volatility_lower", "volatility_upper", "log_variance_sd"):
         assert abs(found[column] / exact[column] - 1).mean() < 0.04

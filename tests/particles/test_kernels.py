@@ -7,6 +7,7 @@ from calibrant.inference.kernels.particle_paths import joint_log_density
 from calibrant.inference.kernels.particle_random import fill_noise
 from calibrant.inference.laws.latent_volatility import LatentVolatility
 from calibrant.inference.particle_dynamics import bootstrap
+from calibrant.inference.particle_lattice import noise_lattice
 
 
 def test_noise_is_normal_uniform_and_independent():
@@ -29,7 +30,7 @@ def resampled(scheme, values, weights, key):
     return cloud[0]
 
 
-@pytest.mark.parametrize("scheme", resampling.SCHEMES[:-1])
+@pytest.mark.parametrize("scheme", resampling.UNBIASED_SCHEMES)
 def test_each_particle_gets_its_expected_copies(scheme):
     weights = np.array([0.0, 3.0, 0.2, 0.0, 1.3, 0.05, 2.0, 0.0])
     expected = 8 * weights / weights.sum()
@@ -53,6 +54,22 @@ def test_continuous_resampling_interpolates_the_sorted_particles(law):
     drawn = resampled("continuous", values, weights, 5)
     low, high = (np.interp((np.arange(1000) + end) / 1000, middles, values[order]) for end in (0, 1))
     assert ((low - 1e-9 <= drawn) & (drawn <= high + 1e-9)).all()
+
+
+def test_averaged_resampling_averages_the_quantile_function():
+    rng = np.random.default_rng(1)
+    values, copies = rng.standard_normal(50), rng.multinomial(50 * 7, rng.dirichlet(np.full(50, 0.2)))
+    wanted = np.sort(np.repeat(values, copies)).reshape(50, 7).mean(axis=1)
+    assert resampled("averaged", values, copies.astype(float), 5) == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize("count", [256, 1000])
+def test_a_lattice_integrates_far_better_than_random_points(count):
+    first, second = noise_lattice(count, 2, 0)
+    ranks = (np.arange(count) + 0.5) / count
+    for turn in (0, 17, 101):
+        values = np.cos(first + np.roll(second, turn)) * ranks
+        assert abs(values.mean() - 0.5 / np.e) < 0.3 * values.std() / np.sqrt(count)
 
 
 @pytest.mark.parametrize("extra", [{}, {"nu": 3.0}, {"jump_prob": 0.2, "jump_mean": -0.5, "jump_scale": 2.0}])

@@ -19,7 +19,8 @@ def test_the_same_equations_give_the_built_in_numbers(sp):
         cb.particle_filter(model, sp[:300], PLAIN, seed=1) for model in (OwnVolatility(), volatility())
     )
     assert own.loglik == pytest.approx(built_in.loglik, abs=1e-8)
-    assert own.paths(5) == pytest.approx(built_in.paths(5))
+    assert np.allclose(own.history().particles, built_in.history().particles)
+    assert abs(own.paths(200).mean(axis=0) - built_in.paths(200).mean(axis=0)).mean() < 0.05
 
 
 def test_a_vector_state_matches_kalman(noisy):

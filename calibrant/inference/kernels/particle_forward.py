@@ -13,7 +13,7 @@ import numpy as np
 from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import WIDTH, broadcast, exp, largest, load, store, total, where
 from calibrant.inference.kernels.particle_program import Program, call
-from calibrant.inference.kernels.particle_random import fill_noise, subkey
+from calibrant.inference.kernels.particle_random import fill_noise, subkey, turn_lattice
 from calibrant.inference.kernels.resampling import resample
 
 
@@ -22,9 +22,9 @@ class Plan(NamedTuple):
     key: int
     scheme: int
     threshold: float
-    """Resample when the ESS is at most this share of the particles..."""
-    period: int
-    """...on a date that is a multiple of this."""
+    """Resample when the ESS is at most this share of the particles."""
+    lattice: Any
+    """The noise that every date deals out, a row per source; if empty, noise is independent."""
 
 
 @kernel
@@ -85,16 +85,19 @@ def forward(
     date's observation if `predicted`, and otherwise after.
     """
     count, width = plan.particles, len(log_weights)
-    noise, work = np.empty((program.normals + program.uniforms, width)), np.empty((4, width))
+    noise, work = np.zeros((program.normals + program.forks, width)), np.empty((4, width))
     weights, ancestors = np.empty(width), np.empty(width + 1, np.intp)
     _, mass, effective = exponentiate(log_weights, weights)
     for row in range(len(terms)):
         t = start + row
-        if t and t % plan.period == 0 and (plan.threshold >= 1 or effective <= plan.threshold * count):
+        if t and (plan.threshold >= 1 or effective <= plan.threshold * count):
             resample(plan.scheme, cloud, weights, mass, count, subkey(plan.key, 2 * t + 1), work, ancestors)
             equalise(log_weights, count)
             mass = float(count)
-        fill_noise(subkey(plan.key, 2 * t), program.normals, noise)
+        if len(plan.lattice):
+            turn_lattice(subkey(plan.key, 2 * t), program.normals, plan.lattice, noise)
+        else:
+            fill_noise(subkey(plan.key, 2 * t), program.normals, noise)
         call(program.move, program, t, cloud, noise, log_weights)
         if len(history) and predicted:
             snapshot(cloud, log_weights, history, row)

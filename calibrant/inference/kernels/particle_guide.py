@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from calibrant.inference.kernels.jit import helper, kernel
-from calibrant.inference.kernels.lanes import WIDTH, Lanes, broadcast, load, log, store, total
-from calibrant.inference.kernels.particle_program import Program, call
+from calibrant.inference.kernels.lanes import WIDTH, Lanes, broadcast, exp, load, log, store, total, where
+from calibrant.inference.kernels.particle_program import LEAVE, TAKE, Program, call
 
 CENTRE, SLOPE, CURVATURE, COLUMNS = range(4)
 INTERCEPT, PERSISTENCE, SPREAD = range(3)
@@ -30,21 +30,35 @@ def log_mean_guide(offset: Lanes, variance: Lanes, slope: float, curvature: floa
     return 0.5 * log(shrink) + shrink * exponent
 
 
+@helper
+def _branch(cloud: Any, gains: Any, first: int, probes: int, guide: Any) -> tuple[Lanes, Lanes, Lanes]:
+    """From each node, along one branch: log E psi, and the twisted step's mean offset and variance."""
+    offset, variance = broadcast(0.0), broadcast(0.0)
+    for probe in range(first, first + probes):
+        offset += (load(cloud, probe * WIDTH) - guide[CENTRE]) * (1.0 / probes)
+    for probe in range(first, first + probes):
+        deviation = load(cloud, probe * WIDTH) - guide[CENTRE] - offset
+        variance += deviation * deviation * (1.0 / probes)
+    ahead = load(gains, first * WIDTH) + log_mean_guide(offset, variance, guide[SLOPE], guide[CURVATURE])
+    shrink = 1.0 / (1.0 + guide[CURVATURE] * variance)
+    return ahead, shrink * (offset + guide[SLOPE] * variance), shrink * variance
+
+
 @kernel
 def fit_guide(program: Program, pilot: Any) -> tuple[Any, Any]:
     """The guide, with a last row of zeros, and the Gaussian chain that it implies for the state.
 
     `pilot` has a mean and an sd per date. In the chain, x[t] = intercept + persistence x[t-1] + spread z[t].
-    A transition's moments are probed by moving each node with noise one sd either side of its mean.
+    A step's moments are probed by moving each node with noise one sd either side of its mean, on each branch.
     """
-    dates, rows = len(pilot), program.normals + program.uniforms
-    probes = 2 if rows == 1 else 4
-    noise, cloud = np.empty((rows, probes * WIDTH)), np.zeros((1, probes * WIDTH))
-    for row in range(rows):
-        for i in range(probes * WIDTH):
+    dates, probes = len(pilot), 2 if program.normals == 1 else 4
+    width = probes * WIDTH * (1 + program.forks)
+    noise, cloud = np.empty((program.normals + program.forks, width)), np.zeros((1, width))
+    for row in range(len(noise)):
+        for i in range(width):
             sign = 1.0 - 2.0 * ((i // WIDTH >> min(row, 1)) & 1)
-            noise[row, i] = sign if row < program.normals else 0.5 + 0.25 * sign
-    points, density, unused = np.empty((1, WIDTH)), np.empty(WIDTH), np.zeros(probes * WIDTH)
+            noise[row, i] = sign if row < program.normals else TAKE if 2 * i < width else LEAVE
+    points, density, gains = np.empty((1, WIDTH)), np.empty(WIDTH), np.empty(width)
     guide, chain = np.zeros((dates + 1, COLUMNS)), np.empty((dates, 3))
     nodes, shares = load(_NODES, 0), load(_SHARES, 0)
 
@@ -52,24 +66,23 @@ def fit_guide(program: Program, pilot: Any) -> tuple[Any, Any]:
         centre, sd = pilot[max(t, 0), 0], pilot[max(t, 0), 1]
         ahead = broadcast(0.0)
         if t < dates - 1:
-            for probe in range(probes):
-                store(cloud, probe * WIDTH, centre + sd * nodes)
-            call(program.move, program, t + 1, cloud, noise, unused)
-            following, slope, curvature = guide[t + 1, CENTRE], guide[t + 1, SLOPE], guide[t + 1, CURVATURE]
-            offset, variance = broadcast(0.0), broadcast(0.0)
-            for probe in range(probes):
-                offset += (load(cloud, probe * WIDTH) - following) * (1.0 / probes)
-            for probe in range(probes):
-                deviation = load(cloud, probe * WIDTH) - following - offset
-                variance += deviation * deviation * (1.0 / probes)
-            ahead = log_mean_guide(offset, variance, slope, curvature)
+            for i in range(0, width, WIDTH):
+                store(cloud, i, centre + sd * nodes)
+                store(gains, i, 0.0)
+            call(program.move, program, t + 1, cloud, noise, gains)
+            ahead, offset, variance = _branch(cloud, gains, 0, probes, guide[t + 1])
+            if program.forks:
+                other, other_offset, other_variance = _branch(cloud, gains, probes, probes, guide[t + 1])
+                peak = where(other > ahead, other, ahead)
+                ahead = peak + log(exp(ahead - peak) + exp(other - peak))
+                share, gap = exp(other - ahead), other_offset - offset
+                offset += share * gap
+                variance += share * (other_variance - variance + (1.0 - share) * gap * gap)
 
-            typical = total(shares * variance)
-            shrink = 1.0 / (1.0 + curvature * typical)
-            persistence = shrink * total(shares * nodes * offset) / sd if t >= 0 else 0.0
-            middle = following + shrink * (total(shares * offset) + slope * typical)
+            persistence = total(shares * nodes * offset) / sd if t >= 0 else 0.0
+            middle = guide[t + 1, CENTRE] + total(shares * offset)
             chain[t + 1, INTERCEPT], chain[t + 1, PERSISTENCE] = middle - persistence * centre, persistence
-            chain[t + 1, SPREAD] = math.sqrt(shrink * typical)
+            chain[t + 1, SPREAD] = math.sqrt(total(shares * variance))
         if t >= 0:
             store(points, 0, centre + sd * nodes)
             store(density, 0, 0.0)

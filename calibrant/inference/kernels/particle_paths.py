@@ -74,7 +74,7 @@ def renew_path(program: Program, width: int, key: int, path: Any) -> None:
     """
     dates, size, held = len(path), program.size, width - 1
     clouds, parents = np.empty((dates, size, width)), np.empty((dates, width), np.intp)
-    cloud, noise = np.zeros((size, width)), np.empty((program.normals + program.uniforms, width))
+    cloud, noise = np.zeros((size, width)), np.empty((program.normals + program.forks, width))
     log_weights, weights, spare = np.zeros(width), np.empty(width), np.empty(width)
     target = np.empty((size, 1))
     for t in range(dates):

@@ -9,6 +9,8 @@ A cloud has a row per state and a column per particle, padded to a multiple of `
 - `link` adds the log-density of going from each particle on date t - 1 to the state `given[:, 0]` on date t.
   If t is 0, that is the initial density.
 
+The noise has rows of standard normals. A model whose step has two branches gets a last row for `fork`.
+
 Routines are passed by address, so the engine is compiled, and cached, once for all models.
 """
 
@@ -20,9 +22,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from calibrant.inference.kernels.jit import helper
-from calibrant.inference.kernels.lanes import WIDTH
+from calibrant.inference.kernels.lanes import WIDTH, Lanes, accumulate, load, log, where
 
 BLOCK = 2 * WIDTH
+TAKE, LEAVE = -1.0, 2.0
+"""In place of a uniform, these force a fork."""
 
 _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
 _ARGUMENTS = (_VECTOR, _MATRIX, types.intp, _MATRIX, _MATRIX, _VECTOR)
@@ -34,7 +38,8 @@ class Program(NamedTuple):
     size: int
     """The number of states."""
     normals: int
-    uniforms: int
+    forks: int
+    """One if a step has two branches, and else zero."""
     move: int
     weigh: int
     link: int
@@ -66,6 +71,20 @@ def _call(_: Any, pointer: Any, arguments: Any) -> Any:
 @helper
 def call(routine: int, program: Program, t: int, cloud: Any, given: Any, out: Any) -> None:
     _call(routine, (program.constants, program.table, t, cloud, given, out))
+
+
+@helper
+def fork(chance: Lanes, noise: Any, i: int, out: Any) -> Lanes:
+    """Which of the particles from `i` take a branch of this chance.
+
+    Uniforms choose at random. If instead half of the particles are forced each way, they are weighed by
+    their branch's chance, so that none switches branch as the parameters move.
+    """
+    last = len(noise) - 1
+    taken = load(noise, last * len(out) + i) < chance
+    if not 0.0 <= noise[last, 0] <= 1.0:
+        accumulate(out, i, log(2.0 * where(taken, chance, 1.0 - chance) + 1e-300))
+    return taken
 
 
 def padded(count: int) -> int:

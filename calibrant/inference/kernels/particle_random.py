@@ -62,3 +62,16 @@ def fill_noise(key: int, normals: int, noise: Any) -> None:
     for row in range(normals, len(noise)):
         for i in range(2 * half):
             noise[row, i] = uniform(key, 2 * row * half + i)
+
+
+@kernel
+def turn_lattice(key: int, normals: int, lattice: Any, noise: Any) -> None:
+    """Each row of `lattice` into `noise`, rotated at random. Normals keep their pairs together."""
+    count = lattice.shape[1]
+    for row in range(len(lattice)):
+        stride = 2 if row < normals else 1
+        turn = stride * int(uniform(key, row) * (count // stride))
+        for i in range(count - turn):
+            noise[row, np.uintp(i)] = lattice[row, np.uintp(turn + i)]
+        for i in range(turn):
+            noise[row, np.uintp(count - turn + i)] = lattice[row, np.uintp(i)]

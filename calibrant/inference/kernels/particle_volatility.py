@@ -1,8 +1,8 @@
 """Stochastic volatility as particle routines. The state is the log-variance h, and a table row starts with y.
 
 Under leverage, tomorrow's h depends on today's Gaussian shock e. With normal errors, h and y reveal it. With
-Student errors or jumps they leave it random, and it is drawn by inverting its distribution function, so that
-particles stay continuous in the parameters.
+Student errors it is drawn by inverting its distribution function, so that particles stay continuous in the
+parameters. With jumps, a fork chooses between that revealed shock and a normal one.
 """
 
 import math
@@ -16,7 +16,6 @@ from calibrant.inference.kernels.lanes import (
     Lanes,
     broadcast,
     exp,
-    largest,
     load,
     log,
     sqrt,
@@ -24,13 +23,12 @@ from calibrant.inference.kernels.lanes import (
     where,
 )
 from calibrant.inference.kernels.particle_guide import CENTRE, CURVATURE, SLOPE, log_mean_guide
+from calibrant.inference.kernels.particle_program import fork
 
 QUANTILE_TERMS = 18
-"""The constants end with a polynomial on [-1, 1]: the quantile function that the shock needs."""
+"""The constants end with a polynomial on [-1, 1]: the chi quantile, which Student errors need."""
 CHI_REACH = 6.0
-"""For Student errors, the chi quantile as a function of a normal score over this."""
-ROOT_RANGE = (1.08, 2.95)
-"""For jumps, the size of the normal quantile at p as a function of (-2 log p)^(1/4), over this range."""
+"""The polynomial takes a normal score over this."""
 
 _HALF_LOG_2_PI = 0.5 * math.log(2 * math.pi)
 _NODES, _SHARES = np.polynomial.hermite_e.hermegauss(7)
@@ -93,34 +91,15 @@ def _observe(y: float, h: Lanes, law: Volatility) -> tuple[Lanes, Lanes, Lanes, 
 
 
 @helper
-def _shock(seen: Any, noise: Any, place: int, law: Volatility, constants: Any) -> Lanes:
-    """A draw of e given y and h. With jumps its law is a normal with an atom at z, inverted by pieces."""
+def _shock(seen: Any, noise: Any, i: int, law: Volatility, constants: Any, out: Any) -> Lanes:
+    """A draw of e given y and h, for the particles from `i`."""
     z, chance, mean, sd = seen[1:]
     if law.nu < np.inf:
-        return z * _quantile(constants, load(noise, place) * (1 / CHI_REACH)) / sqrt(law.nu - 2.0 + z * z)
+        score = load(noise, len(out) + i)
+        return z * _quantile(constants, score * (1 / CHI_REACH)) / sqrt(law.nu - 2.0 + z * z)
     if not law.jump_prob:
         return z
-    u, shock = load(noise, place), z
-    tail, side = where(u < 0.5, u, 1.0 - u), where(u < 0.5, 1.0, -1.0)
-    # The normal holds both ends of (0, 1): try the nearer end, and the other only where a jump is likely.
-    for _ in range(2):
-        if not largest(chance - tail) > 0.0:
-            break
-        drawn = mean + side * sd * _normal_quantile(tail, chance, constants)
-        shock = where(tail < chance, where(side * drawn < side * z, drawn, shock), shock)
-        tail, side = 1.0 - tail, 0.0 - side
-    return shock
-
-
-@helper
-def _normal_quantile(part: Lanes, whole: Lanes, constants: Any) -> Lanes:
-    """At part / whole, where that is below one."""
-    p = part / where(part < whole, whole, 2.0 * part)
-    root = sqrt(sqrt(-2.0 * log(where(p < 0.5, p, 1.0 - p))))
-    size = _quantile(
-        constants, (2.0 * root - (ROOT_RANGE[0] + ROOT_RANGE[1])) * (1 / (ROOT_RANGE[1] - ROOT_RANGE[0]))
-    )
-    return where(p < 0.5, 0.0 - size, size)
+    return where(fork(chance, noise, i, out), mean + sd * load(noise, len(out) + i), z)
 
 
 @helper
@@ -134,13 +113,13 @@ def _step(table: Any, t: int, law: Volatility) -> tuple[float, float, float]:
 
 @kernel
 def move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out: Any) -> None:
-    law, width = _read(constants), len(out)
+    law = _read(constants)
     phi, lever, sd = _step(table, t, law)
-    for i in range(0, width, WIDTH):
+    for i in range(0, len(out), WIDTH):
         h = load(cloud, i)
         moved = law.mu + phi * (h - law.mu) + sd * load(noise, i)
         if lever:
-            moved += lever * _shock(_observe(table[t - 1, 0], h, law), noise, width + i, law, constants)
+            moved += lever * _shock(_observe(table[t - 1, 0], h, law), noise, i, law, constants, out)
         store(cloud, i, moved)
 
 
@@ -152,22 +131,28 @@ def weigh(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) 
             store(out, i, load(out, i) + _observe(y, load(cloud, i), law)[0])
 
 
+@helper
+def _lookahead(table: Any, t: int, mean: Lanes, sd: float) -> Lanes:
+    """The log of the mean of date t's guide, after a step with this mean and sd."""
+    return log_mean_guide(mean - table[t, 1 + CENTRE], sd * sd, table[t, 1 + SLOPE], table[t, 1 + CURVATURE])
+
+
 @kernel
 def twisted_move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out: Any) -> None:
     """Draw h from its transition times the guide, which follows y in the table, and weigh it.
 
-    The cloud holds the mean of the next h, which is all that the future depends on.
+    The cloud's last row holds the mean of the next h, which is all that the future depends on. A row before
+    it gets h itself.
     """
     law, width, y = _read(constants), len(out), table[t, 0]
     centre, slope, curvature = table[t, 1 + CENTRE], table[t, 1 + SLOPE], table[t, 1 + CURVATURE]
-    ahead = table[t + 1, 1 + CENTRE], table[t + 1, 1 + SLOPE], table[t + 1, 1 + CURVATURE]
-    variance = _step(table, t, law)[2] ** 2
+    variance, means = _step(table, t, law)[2] ** 2, (len(cloud) - 1) * width
     phi, lever, next_sd = _step(table, t + 1, law)
     shrink = 1.0 / (1.0 + curvature * variance)
     sd = math.sqrt(shrink * variance)
     first = log_mean_guide(law.mu - centre, variance, slope, curvature) if t == 0 else 0.0
     for i in range(0, width, WIDTH):
-        mean = load(cloud, i) if t else broadcast(law.mu)
+        mean = load(cloud, means + i) if t else broadcast(law.mu)
         offset = shrink * (mean + (slope * variance - centre)) + sd * load(noise, i)
         gain = first - offset * (slope - 0.5 * curvature * offset)
         mean = law.mu + phi * (offset + (centre - law.mu))
@@ -175,10 +160,20 @@ def twisted_move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out
             seen = _observe(y, centre + offset, law)
             gain += seen[0]
             if lever:
-                mean += lever * _shock(seen, noise, width + i, law, constants)
-        gain += log_mean_guide(mean - ahead[0], next_sd**2, ahead[1], ahead[2])
-        store(cloud, i, mean)
-        store(out, i, load(out, i) + gain)
+                mean += lever * _shock(seen, noise, i, law, constants, out)
+        store(cloud, i, centre + offset)
+        store(cloud, means + i, mean)
+        store(out, i, load(out, i) + gain + _lookahead(table, t + 1, mean, next_sd))
+
+
+@kernel
+def twisted_link(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) -> None:
+    """For a cloud of two rows, up to a constant. It takes back the look ahead that the weights hold."""
+    sd, width = _step(table, t, _read(constants))[2], len(out)
+    for i in range(0, width, WIDTH):
+        mean = load(cloud, width + i)
+        gap = (given[0, 0] - mean) * (1.0 / sd)
+        store(out, i, load(out, i) - 0.5 * gap * gap - _lookahead(table, t, mean, sd))
 
 
 @kernel

@@ -6,7 +6,9 @@ share their offset. Residual resampling keeps the whole part of each expected co
 
 Continuous resampling (Malik and Pitt) sorts scalar particles and interpolates between neighbours, so that
 the new particles are continuous functions of the old ones and of their weights, provided that particles in
-one place have one weight. If not, two that cross shift their neighbours by a fraction of a gap.
+one place have one weight. Guided particles do not, and two that crossed would shift their neighbours. So
+averaged resampling takes the quantile function's mean over each equal interval, instead of its value at
+one point, which is continuous whatever the weights.
 """
 
 from typing import Any
@@ -17,8 +19,9 @@ from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import log
 from calibrant.inference.kernels.particle_random import uniform
 
-SCHEMES = ("systematic", "stratified", "multinomial", "residual", "continuous")
-SYSTEMATIC, STRATIFIED, MULTINOMIAL, RESIDUAL, CONTINUOUS = range(len(SCHEMES))
+SCHEMES = ("systematic", "stratified", "multinomial", "residual", "continuous", "averaged")
+SYSTEMATIC, STRATIFIED, MULTINOMIAL, RESIDUAL, CONTINUOUS, AVERAGED = range(len(SCHEMES))
+UNBIASED_SCHEMES = SCHEMES[:CONTINUOUS]
 
 
 @helper
@@ -135,19 +138,43 @@ def interpolate(ordered: Any, mass: float, count: int, key: int, ancestors: Any,
 
 
 @kernel
+def average(ordered: Any, mass: float, count: int, ancestors: Any, values: Any) -> None:
+    """The mean of the sorted particles' quantile function over each of `count` equal intervals."""
+    areas, ends, origin = ordered[2], ordered[3], ordered[0, count // 2]
+    reached = area = 0.0
+    for k in range(count + 1):
+        ancestors[k] = 0
+    for i in range(count):
+        share = ordered[1, i] * (count / mass)
+        reached += share
+        area += share * (ordered[0, i] - origin) if share else 0.0
+        ends[i], areas[i] = reached, area
+        ancestors[np.uintp(min(int(reached), count))] = i + 1
+    passed, before = 0, 0.0
+    for k in range(count):
+        passed = max(passed, ancestors[k])
+        i = np.uintp(min(passed, count - 1))
+        upto = areas[i] - (ends[i] - (k + 1)) * (ordered[0, i] - origin)
+        values[k], before = origin + (upto - before), upto
+
+
+@kernel
 def resample(
     scheme: int, cloud: Any, weights: Any, mass: float, count: int, key: int, work: Any, ancestors: Any
 ) -> None:
     """Replace the cloud by equally weighted particles. `work` has four rows as wide as the cloud.
 
-    Vector states cannot be interpolated, so CONTINUOUS only sorts them by their first entry.
+    Vector states cannot be interpolated, so the continuous schemes only sort them by their first entry.
     """
-    if scheme != CONTINUOUS:
+    if scheme < CONTINUOUS:
         choose(scheme, weights, mass, count, key, work[0], ancestors)
     else:
         sort(cloud[0], weights, count, ancestors, work)
         if len(cloud) == 1:
-            interpolate(work, mass, count, key, ancestors, cloud[0])
+            if scheme == AVERAGED:
+                average(work, mass, count, ancestors, cloud[0])
+            else:
+                interpolate(work, mass, count, key, ancestors, cloud[0])
             return
         choose(np.intp(SYSTEMATIC), work[1], mass, count, key, work[0], ancestors)
         for k in range(count):

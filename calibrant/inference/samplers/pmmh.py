@@ -46,7 +46,7 @@ def run(
     if particles is not None:
         check_count("particles", particles, 1, MOST_PARTICLES)
     peak = posterior_peak(objective, proposal, settings.rng)
-    noisy = peak.objective.changed(period=0)
+    noisy = peak.objective.changed(common=False).near(peak.free)
     noisy = noisy.changed(particles=int(particles or _tune_particles(noisy, peak.free)))
     chains = None
     if moves == "independent" or (moves == "auto" and objective.layout.size <= _MOST_COORDINATES):
