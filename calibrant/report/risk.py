@@ -56,8 +56,9 @@ def write_report(
     position: float | None = None,
     source: str = "",
     notes: Sequence[str] = (),
+    title: str = "",
 ) -> tuple[Path, dict[str, Any]]:
-    """Write report.html and report.json. Returns the page's path and the figures."""
+    """Write report.html and report.json, titled by default as the series. Returns the page's path and the figures."""
     posterior, returns = comparison.posterior, comparison.posterior.model.observes == "returns"
     states = posterior.states("filtered", draws=_PLOTTED_DRAWS)
     figures = risk_figures(comparison, position, source, notes) | {"latest_state": states.iloc[-1]}
@@ -71,9 +72,12 @@ def write_report(
     }
     if not free_draws.empty:
         pictures |= {"parameters": comparison.plot(), "chains": plot_chains(free_draws, posterior.shape[0])}
-    return write_page(
-        folder, "report", figures, pictures=pictures, percent=returns, meanings=posterior.model.meanings
-    ), figures
+    wording = {
+        "title": title or posterior.data.name,
+        "percent": returns,
+        "meanings": posterior.model.meanings,
+    }
+    return write_page(folder, "report", figures, pictures=pictures, **wording), figures
 
 
 def _finding(comparison: Comparison, risk: pd.DataFrame) -> list[str]:

@@ -1,7 +1,7 @@
 """Risk figures by plug-in and by posterior, with their Monte Carlo errors and the sources of their doubt."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -66,34 +66,47 @@ def risk_table(
     """
     if not measures:
         raise InputError("Ask for at least one risk measure.")
-    rng = generator(seed)
-    return pd.DataFrame(
-        {str(measure): _Assessment(point, posterior, measure, rng, short).row() for measure in measures}
-    ).T.infer_objects()
+    rng, rows = generator(seed), {}
+    for horizon in sorted({measure.horizon for measure in measures}):
+        alike = [measure for measure in measures if measure.horizon == horizon]
+        assessment = _Assessment(point, posterior, alike, rng, short)
+        rows |= {measure: assessment.row(measure) for measure in alike}
+    return pd.DataFrame({str(measure): rows[measure] for measure in measures}).T.infer_objects()
 
 
-@dataclass(frozen=True)
+type _ByOrigin = dict[Measure, tuple[Array, float]]
+"""Each figure from each origin alone, and the variance that simulating it adds."""
+
+
 class _Assessment:
-    point: Fit
-    posterior: Fit
-    measure: Measure
-    rng: np.random.Generator
-    short: bool
+    """Measures of one horizon, which share their forecasts."""
 
-    def row(self) -> dict[str, float | bool]:
-        plug_in = self.measure.of(self._forecast(self.point, self.point.origins))
-        predictive = self._predictive()
-        difference, difference_error = (
-            predictive.value - plug_in.value,
-            np.hypot(predictive.error, plug_in.error),
-        )
-        by_draw = self._by_draw()
-        resampled = self.rng.choice(by_draw, (200, len(by_draw)))
+    def __init__(
+        self, point: Fit, posterior: Fit, measures: Sequence[Measure], rng: np.random.Generator, short: bool
+    ) -> None:
+        self._posterior, self._measures, self._rng, self._short = posterior, measures, rng, short
+        self._horizon = measures[0].horizon
+        self._plug_in = self._forecast(point.origins, rng)
+        self._predictive = self._forecast(posterior.origins, rng)
+        self._by_draw = self._each(self._spread(_DRAWS if self._horizon > 1 else 5 * _DRAWS), 1.0)
+        # Two draws of the state at each draw of the parameters.
+        revealed = [
+            Origin(law, law.reveal(state, rng)) for law, state in self._spread(_DRAWS) for _ in range(2)
+        ]
+        self._by_state = self._each(revealed, 0.2)
+
+    def row(self, measure: Measure) -> dict[str, float | bool]:
+        plug_in, predictive = measure.of(self._plug_in), measure.of(self._predictive).value
+        predictive_error = self._predictive_error(measure, predictive)
+        difference, difference_error = predictive - plug_in.value, np.hypot(predictive_error, plug_in.error)
+        by_draw = _without_noise(*self._by_draw[measure])
+        resampled = self._rng.choice(by_draw, (200, len(by_draw)))
+        by_state, noise = self._by_state[measure]
         return {
             "plug_in": plug_in.value,
             "plug_in_error": plug_in.error,
-            "predictive": predictive.value,
-            "predictive_error": predictive.error,
+            "predictive": predictive,
+            "predictive_error": predictive_error,
             "difference": difference,
             "difference_error": difference_error,
             "distinguishable": bool(abs(difference) > 2 * difference_error + 1e-9 * abs(plug_in.value)),
@@ -102,64 +115,60 @@ class _Assessment:
             "draws_90": np.quantile(by_draw, 0.9),
             "draws_90_error": np.quantile(resampled, 0.9, axis=1).std(),
             "parameter_sd": by_draw.std(),
-            "state_sd": self._state_sd(),
+            "state_sd": np.sqrt(max(np.mean((by_state[::2] - by_state[1::2]) ** 2) / 2 - noise, 0.0)),
         }
 
-    def _forecast(self, fit: Fit, origins: Sequence[Origin], paths: int | None = None) -> Forecast:
-        return Forecast(fit.objective, origins, self.measure.horizon, paths, self.rng, self.short)
+    def _forecast(
+        self, origins: Sequence[Origin], rng: np.random.Generator, paths: int | None = None
+    ) -> Forecast:
+        return Forecast(self._posterior.objective, origins, self._horizon, paths, rng, self._short)
 
-    def _predictive(self) -> Estimate:
-        """The error is from batches of consecutive draws, so it covers the draws as well as the paths."""
-        origins, level = self.posterior.origins, self.measure.level
-        forecast = self._forecast(self.posterior, origins)
-        value = self.measure.of(forecast).value
-        if self.measure.horizon > 1:
-            figure = sample_var if self.measure.kind == "VaR" else sample_es
+    def _predictive_error(self, measure: Measure, value: float) -> float:
+        """From batches of consecutive draws, so it covers the draws as well as the paths."""
+        forecast, level = self._predictive, measure.level
+        if self._horizon > 1:
+            figure = sample_var if measure.kind == "VaR" else sample_es
             count = int(np.clip(len(forecast.outcomes) * (1 - level) // 20, 2, _BATCHES))
             batches = [figure(part, level).value for part in np.array_split(forecast.outcomes, count)]
         else:
             # Each draw's share of the figure, to first order and up to a constant.
             mixtures = forecast.mixtures
-            if self.measure.kind == "VaR":
+            if measure.kind == "VaR":
                 shares = mixtures.cdf(-value) / mixtures.pdf(-value).mean()
             else:
                 quantile = -forecast.var(level)
                 shares = (quantile * mixtures.cdf(quantile) - mixtures.partial_mean(quantile)) / (1 - level)
-            batches = [part.mean() for part in np.array_split(shares, min(_BATCHES, len(origins)))]
-        error = np.std(batches, ddof=1) / np.sqrt(len(batches)) if len(batches) > 1 else 0.0
-        return Estimate(value, float(error))
+            batches = [part.mean() for part in np.array_split(shares, min(_BATCHES, len(shares)))]
+        return float(np.std(batches, ddof=1) / np.sqrt(len(batches))) if len(batches) > 1 else 0.0
 
     def _spread(self, count: int) -> list[Origin]:
-        origins = self.posterior.origins
+        origins = self._posterior.origins
         return origins[:: max(1, len(origins) // count)]
 
-    def _each(self, origins: Sequence[Origin], effort: float) -> tuple[Array, float]:
-        """The figure from each origin alone, and the variance that simulating it adds."""
-        if self.measure.horizon == 1:
-            figure = mixture_var if self.measure.kind == "VaR" else mixture_es
-            return figure(self._forecast(self.posterior, origins).mixtures, self.measure.level), 0.0
-        paths = int(
-            max(effort * _SIMULATED_DAYS_PER_DRAW / self.measure.horizon, 25 / (1 - self.measure.level))
-        )
+    def _each(self, origins: Sequence[Origin], effort: float) -> _ByOrigin:
+        if self._horizon == 1:
+            mixtures = self._forecast(origins, self._rng).mixtures
+            return {
+                measure: (
+                    (mixture_var if measure.kind == "VaR" else mixture_es)(mixtures, measure.level),
+                    0.0,
+                )
+                for measure in self._measures
+            }
+        rarest = min(min(measure.level, 1 - measure.level) for measure in self._measures)
+        paths = int(max(effort * _SIMULATED_DAYS_PER_DRAW / self._horizon, 25 / rarest))
 
-        def simulate(job: tuple[Origin, np.random.Generator]) -> Estimate:
+        def simulate(job: tuple[Origin, np.random.Generator]) -> list[Estimate]:
             origin, rng = job
-            return self.measure.of(replace(self, rng=rng)._forecast(self.posterior, [origin], paths))
+            forecast = self._forecast([origin], rng, paths)
+            return [measure.of(forecast) for measure in self._measures]
 
-        jobs = list(zip(origins, self.rng.spawn(len(origins)), strict=True))
-        values, errors = np.transpose(list(thread_map(simulate, jobs, self.posterior.record.get("cores"))))
-        return values, float(np.mean(errors**2))
+        jobs = list(zip(origins, self._rng.spawn(len(origins)), strict=True))
+        values, errors = np.transpose(list(thread_map(simulate, jobs, self._posterior.record.get("cores"))))
+        return dict(zip(self._measures, zip(values, np.mean(errors**2, axis=1), strict=True), strict=True))
 
-    def _by_draw(self) -> Array:
-        """Shrunk toward their mean by the share of their variance that is simulation noise."""
-        values, noise = self._each(self._spread(_DRAWS if self.measure.horizon > 1 else 5 * _DRAWS), 1.0)
-        kept = np.sqrt(max(1 - noise / values.var(), 0.0)) if noise and values.var() else 1.0
-        return values.mean() + kept * (values - values.mean())
 
-    def _state_sd(self) -> float:
-        """From two draws of the state at each draw of the parameters."""
-        revealed = [
-            Origin(law, law.reveal(state, self.rng)) for law, state in self._spread(_DRAWS) for _ in range(2)
-        ]
-        values, noise = self._each(revealed, 0.2)
-        return float(np.sqrt(max(np.mean((values[::2] - values[1::2]) ** 2) / 2 - noise, 0.0)))
+def _without_noise(values: Array, noise: float) -> Array:
+    """Shrunk toward their mean by the share of their variance that is simulation noise."""
+    kept = np.sqrt(max(1 - noise / values.var(), 0.0)) if noise and values.var() else 1.0
+    return values.mean() + kept * (values - values.mean())

@@ -46,8 +46,9 @@ def command(
 
     from calibrant.report.risk import write_report
 
+    title = f"{file.stem if file else 'S&P 500'}, {read.series.name}"
     with output.working("Writing the report"):
-        page, figures = write_report(comparison, out, position, read.summary, read.notes)
+        page, figures = write_report(comparison, out, position, read.summary, read.notes, title)
     if json:
         output.print_json(figures)
     else:

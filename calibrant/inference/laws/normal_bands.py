@@ -39,7 +39,7 @@ def _summarise(moments: Array, level: float) -> Array:
     flat, gaps = np.isnan(mean), means - mean[:, None]
     sd = np.sqrt((gaps**2 + sds**2).mean(axis=1))
     ends = np.outer([-1, 1], np.full(len(mean), special.ndtri(0.5 + level / 2)))
-    mixed = sd > 0
+    mixed = sd > 1e-12 * np.abs(mean)  # Below this, the draws differ by rounding alone.
     if means.shape[1] > 1 and mixed.any():
         # In standard units. The floor only keeps a draw that knows the state exactly from dividing by zero.
         loc, scale = gaps[mixed] / sd[mixed, None], np.maximum(sds[mixed] / sd[mixed, None], 1e-9)
