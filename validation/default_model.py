@@ -1,7 +1,7 @@
 """`python -m validation.default_model choose|judge MODEL ...`: out-of-sample gains over EGARCH with skewed-t errors.
 
 Each series' last 3,500 days are used, and the last 2,500 of them forecast. `choose` compares plug-in
-forecasts on two series; `judge` runs full backtests on four others.
+forecasts on three series; `judge` runs full backtests on four others.
 """
 
 import sys
@@ -16,7 +16,7 @@ from calibrant.risk.scores import diebold_mariano, joint_score
 from calibrant.risk.walk_forward import Schedule, plug_in_forecasts
 from validation.series import currencies, markets
 
-SERIES = {"choose": ["S&P 500", "USD"], "judge": ["NASDAQ", "JPY", "GBP", "WTI"]}
+SERIES = {"choose": ["S&P 500", "USD", "AUD"], "judge": ["NASDAQ", "JPY", "GBP", "WTI"]}
 
 
 def gains(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:

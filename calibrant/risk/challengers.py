@@ -39,9 +39,19 @@ def ewma(y: Array, schedule: Schedule) -> Array:
 
 def egarch(y: Array, schedule: Schedule) -> Array:
     """EGARCH(1, 1) with leverage, a constant mean and Hansen's skewed-t errors."""
-    from arch import arch_model
+    from arch.univariate import EGARCH, ConstantMean, SkewStudent
 
-    return _walk(y, schedule, lambda past: arch_model(past, vol="EGARCH", o=1, dist="skewt", rescale=False))
+    class StableEGARCH(EGARCH):
+        """A short window can favour a negative alpha, under which the variance runs away out of sample."""
+
+        def bounds(self, resids: Array) -> list[tuple[float, float]]:
+            omega, _, _, beta = super().bounds(resids)
+            return [omega, (0.0, 2.0), (-1.0, 1.0), beta]
+
+    def build(past: Array) -> Any:
+        return ConstantMean(past, volatility=StableEGARCH(o=1), distribution=SkewStudent(), rescale=False)
+
+    return _walk(y, schedule, build)
 
 
 CHALLENGERS: dict[str, Callable[[Array, Schedule], Array]] = {

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,9 @@ from scipy import stats
 
 import calibrant as cb
 from calibrant.risk import scores
+from calibrant.risk.challengers import CHALLENGERS
 from calibrant.risk.ranking import stacking_weights
+from calibrant.risk.walk_forward import Schedule
 from tests.toy import NormalReturns, predictive_law
 
 SVL = cb.StochasticVolatility(leverage=True)
@@ -63,6 +67,15 @@ def test_egarch_is_arch_s_own_forecast(y, result):
         ddof=0
     )
     assert rows_of(result, "egarch")["var_99"].iloc[0] == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("currency", ["USD", "JPY"])
+def test_egarch_stays_sane_on_short_windows(currency):
+    y = cb.read_returns(Path(__file__).parents[2] / "data" / "ecb_rates.csv", column=currency).to_numpy()[
+        -700:
+    ]
+    egarch, ewma = (CHALLENGERS[name](y, Schedule(250, 700, 60, None))[:, -1] for name in ("egarch", "ewma"))
+    assert egarch.mean() > ewma.mean() - 0.05
 
 
 @pytest.mark.parametrize("window", [None, 40])
