@@ -118,8 +118,11 @@ def observe(
 def draw_from_priors(layout: Layout, count: int, rng: np.random.Generator) -> Values:
     """`count` draws of every parameter from its prior, cut to its support."""
     values = {name: np.tile(value, (count,) + (1,) * value.ndim) for name, value in layout.fixed.items()}
-    for p in layout.free:
-        batch = max(20 * count, 200)
+    return values | {p.name: _draw_within_support(p, count, rng) for p in layout.free}
+
+
+def _draw_within_support(p: Parameter, count: int, rng: np.random.Generator) -> Array:
+    for batch in (20 * max(count, 10), 500 * max(count, 10)):
         drawn = pm.draw(p.prior.distribution(shape=(batch, *p.shape)), random_seed=rng, mode="FAST_COMPILE")
         drawn = TRANSFORMS[p.prior.on].inverse(drawn)
         # Sorting cuts a prior to the ordered region only if all entries share it.
@@ -127,9 +130,6 @@ def draw_from_priors(layout: Layout, count: int, rng: np.random.Generator) -> Va
             drawn = np.sort(drawn, axis=-1)
         with np.errstate(invalid="ignore", divide="ignore"):
             inside = np.isfinite(p.unconstrain(drawn)).reshape(batch, -1).all(axis=1)
-        if inside.sum() < count:
-            raise InputError(
-                f"Too little of the prior {p.prior.describe(p.name)} lies in the support {p.support}."
-            )
-        values[p.name] = drawn[inside][:count]
-    return values
+        if inside.sum() >= count:
+            return drawn[inside][:count]
+    raise InputError(f"Too little of the prior {p.prior.describe(p.name)} lies in the support {p.support}.")
