@@ -1,6 +1,7 @@
-"""Whole commands as a user runs them: wall-clock seconds on all cores, and peak memory."""
+"""Whole commands as a user runs them, and sampling on two cores: wall-clock seconds, and peak memory."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,43 +9,78 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
+import calibrant as cb
 from benchmarks.harness import Row, cold_environment
+from calibrant.models.catalog import named_model
+from validation.examples import returns
 
 DATA = Path(__file__).parents[1] / "data"
-RATES = [str(DATA / "ecb_rates.csv"), "--column", "GBP"]
-COMMANDS = [
-    (["--help"], None),
-    (["fit", "--method", "mle"], 5),
-    (["report"], 30),
-    (["report", *RATES, "--model", "regimes"], None),
-    (["regimes", *RATES], None),
-    (["beta", *RATES, "--market", "USD"], None),
-    (["smile", str(DATA / "simulated_chain.csv")], None),
-]
+COLD = {"fit --method mle": None, "report": 120}
+WARM = {
+    "--help": None,
+    "fit --method mle": 5,
+    "fit 250.csv --method mle": None,
+    "fit 50000.csv --method mle": None,
+    "report": 30,
+    "report 250.csv": None,
+    "report 2500.csv --model regimes": None,
+    "report 50000.csv --model regimes": None,
+    "fit 2500.csv": None,
+    "update fit.nc 2501.csv --out next.nc": None,
+    "regimes 2500.csv": None,
+    "beta ecb_rates.csv --column GBP --market USD": None,
+    "smile simulated_chain.csv": None,
+    "backtest 2500.csv --model sv": None,
+    "study 250.csv --model sv --size 250 --replications 20": None,
+    "batch ecb_rates.csv --model sv": None,
+}
 
 
-def measure(arguments: list[str], target: float | None, cold: bool = False) -> Row:
-    with tempfile.TemporaryDirectory() as folder:
-        environment = cold_environment(folder) if cold else None
+def write_files(folder: Path) -> None:
+    shutil.copytree(DATA, folder, dirs_exist_ok=True)
+    days = pd.bdate_range("1830-01-01", periods=50_001, name="Date")
+    prices = pd.Series(100 * np.exp(np.append(0, (returns(50_000) - 3e-4).cumsum())), days, name="Close")
+    for rows in (250, 2500, 2501, 50_000):
+        # All but the longest start on one date, so that one file can extend another.
+        prices.iloc[-max(rows, 2501) - 1 :].head(rows + 1).to_csv(folder / f"{rows}.csv", float_format="%.8g")
+
+
+def measure(line: str, folder: str, target: float | None, cold: bool = False) -> Row:
+    with tempfile.TemporaryDirectory() as caches:
         began = time.perf_counter()
-        command = [sys.executable, "-m", "calibrant", *arguments]
         process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            [sys.executable, "-m", "calibrant", *line.split()],
+            cwd=folder,
+            env=cold_environment(caches) if cold else None,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
-    work = (
-        f"`calibrant {' '.join(Path(argument).name for argument in arguments)}`, {'cold' if cold else 'warm'}"
-    )
+    memory = f"{usage.ru_maxrss / 1e3:,.0f} MB" + (", FAILED" if status else "")
+    return Row(f"`calibrant {line}`{', cold' if cold else ''}", seconds, target=target, accuracy=memory)
+
+
+def second_core(name: str) -> Row:
+    model, y, seconds, draws = named_model(name), returns(5000), [], []
+    cb.sample(model, y[:200], seed=1)
+    for cores in (2, 1):
+        posterior = cb.sample(model, y, cores=cores, seed=1)
+        seconds.append(posterior.record["seconds"])
+        draws.append(posterior.flat_draws)
+    same = "the same draws" if draws[0].equals(draws[1]) else "THE DRAWS DIFFER"
     return Row(
-        work,
-        seconds,
-        target=target,
-        accuracy=f"{usage.ru_maxrss / 1e3:,.0f} MB" + (", FAILED" if status else ""),
+        f"`cb.sample` on two cores, {name}, 5,000 days", seconds[0], "s", "one core", seconds[1], 1.7, same
     )
 
 
 def run() -> Iterator[Row]:
-    yield measure(["report"], 120, cold=True)
-    for arguments, target in COMMANDS:
-        yield min((measure(arguments, target) for _ in range(2)), key=lambda row: row.ours)
+    """The warm rows assume that each command has run once before."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_files(Path(folder))
+        yield from (measure(line, folder, target) for line, target in WARM.items())
+        yield from (measure(line, folder, target, cold=True) for line, target in COLD.items())
+    yield from map(second_core, ("sv", "svtl", "regimes", "arma"))
