@@ -77,6 +77,13 @@ def describe_label(label: Any) -> str:
     return f"position {label}" if isinstance(label, int | np.integer) else str(label)
 
 
+def is_dated(index: pd.Index) -> bool:
+    """Whether sorting the labels puts them in time order, as it does dates that were left as ISO text."""
+    if index.inferred_type == "string":
+        return bool(index.str.fullmatch(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?").all())
+    return index.inferred_type in ("datetime64", "period", "date", "datetime")
+
+
 def as_series(raw: Any, *, several: bool = False) -> Data:
     """Observations in time order, from a Series or an array; with `several`, from a table of series."""
     if np.ndim(raw) == 0:
@@ -84,7 +91,7 @@ def as_series(raw: Any, *, several: bool = False) -> Data:
     if len(raw) > MOST_OBSERVATIONS:
         raise InputError(f"The series has {len(raw):,} rows; the limit is {MOST_OBSERVATIONS:,}.")
     labelled = isinstance(raw, pd.Series | pd.DataFrame)
-    if labelled and isinstance(raw.index, pd.DatetimeIndex | pd.PeriodIndex):
+    if labelled and is_dated(raw.index):
         raw = _in_time_order(raw)
     y = as_floats(raw)
     if y.ndim == 2 and y.shape[1] == 1 and not several:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
-from calibrant.inference.data import MOST_OBSERVATIONS, Data, describe_label, refuse_levels
+from calibrant.inference.data import MOST_OBSERVATIONS, Data, describe_label, is_dated, refuse_levels
 
 type Details = Mapping[str, Any]
 
@@ -194,7 +194,7 @@ def _align(
     else:
         raise InputError(f"X has {len(X):,} rows and y has {len(y):,}; they need a row per observation.")
     same = X.index.equals(y.index)
-    dated = isinstance(X.index, _DATED) and isinstance(y.index, _DATED)
+    dated = is_dated(X.index) and is_dated(y.index)
     for name, table in (("X", X), ("y", y)):
         if dated and table.index.hasnans:
             raise InputError(f"Some rows of {name} have no date.")
