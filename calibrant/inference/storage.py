@@ -17,9 +17,10 @@ from calibrant.inference.map_estimate import MapFit
 from calibrant.inference.mle import PointFit
 from calibrant.inference.objective import Objective
 from calibrant.inference.sample import Posterior
-from calibrant.io.atomic import PathLike, write_atomically
+from calibrant.io.atomic import PathLike, as_path, write_atomically
 
 FORMAT_VERSION = 1
+_HDF5 = b"\x89HDF"
 _KINDS = {"fixed": Fit, "mle": PointFit, "map": MapFit, "mcmc": Posterior}
 
 
@@ -57,6 +58,7 @@ def to_tree(fit: Fit) -> xr.DataTree:
 
 
 def save(fit: Fit, path: PathLike) -> Path:
+    _refuse_other_files(as_path(path))
     tree, data = to_tree(fit), fit.data
     described = {
         "name": data.name,
@@ -76,7 +78,7 @@ def save(fit: Fit, path: PathLike) -> Path:
 
 def restore(path: PathLike) -> Fit:
     """The fit saved at `path`. Its model's class must have been imported."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:
@@ -91,8 +93,18 @@ def restore(path: PathLike) -> Fit:
             return _from_tree(tree.load())
     except InputError:
         raise
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{path} is not a saved fit, or is damaged or cut short ({error}).") from error
+
+
+def _refuse_other_files(path: Path) -> None:
+    """A slip of the hand must not put a fit in the place of the prices that it came from."""
+    if path.suffix != ".nc" and path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_HDF5)) not in (b"", _HDF5):
+                raise InputError(
+                    f"{path} exists and is not a saved fit; choose another name, such as fit.nc."
+                )
 
 
 def _from_tree(tree: xr.DataTree) -> Fit:

@@ -1,20 +1,38 @@
-"""Writes that either finish or leave the old file as it was."""
+"""Users' paths, and writes that either finish or leave the old file as it was."""
 
 import os
 import tempfile
 from pathlib import Path
 
+from calibrant.errors import InputError
+
 type PathLike = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    """With ~ expanded. Unlike `Path.expanduser`, it takes a name such as ~old.csv as it is."""
+    return Path(os.path.expanduser(path))
+
+
+def real_path(path: PathLike) -> Path:
+    return Path(os.path.realpath(as_path(path)))
+
+
+def shown_name(path: Path) -> str:
+    """A file's name for a page or a plot, where bytes of another encoding cannot go."""
+    return path.name.encode(errors="replace").decode()
 
 
 def write_atomically(path: PathLike, content: str | bytes | memoryview) -> Path:
     """Write beside `path`, flush to disk, then rename over it."""
-    target = Path(path).expanduser().resolve()
+    target = real_path(path)
+    if target.is_dir():
+        raise InputError(f"Cannot write the file {path}: it is a folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".calibrant-") as folder:
         draft = Path(folder, "draft")
         with draft.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():

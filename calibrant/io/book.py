@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike
+from calibrant.io.atomic import PathLike, as_path, real_path, shown_name
 from calibrant.io.cells import SUFFIXES
 from calibrant.io.reading import Reading
 from calibrant.io.series import SeriesFile
@@ -25,7 +25,7 @@ class Book:
     def __init__(
         self, path: PathLike, columns: Sequence[str] = (), leave_out: Collection[Path] = (), **how: Any
     ) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path)
         self.columns, self.how = list(dict.fromkeys(columns)), how
         self.files: list[Path] = []
         self.ignored: list[str] = []
@@ -36,9 +36,9 @@ class Book:
             self._wide.dates()
             self._names_in(self._wide)
             return
-        left_out = {file.expanduser().resolve() for file in leave_out}
+        left_out = set(map(real_path, leave_out))
         for file in sorted(self.path.iterdir()):
-            if file.is_dir() or file.name.startswith((".", "~$")) or file.resolve() in left_out:
+            if file.is_dir() or file.name.startswith((".", "~$")) or real_path(file) in left_out:
                 continue
             if file.suffix.lower() in SUFFIXES:
                 self.files.append(file)
@@ -53,7 +53,7 @@ class Book:
             return
         stems = Counter(map(_stem, self.files))
         for path in self.files:
-            stem = _stem(path) if stems[_stem(path)] == 1 else path.name
+            stem = _stem(path) if stems[_stem(path)] == 1 else shown_name(path)
             try:
                 file = SeriesFile(path, **self.how)
                 names = self._names_in(file)
@@ -68,7 +68,7 @@ class Book:
 
 
 def _stem(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+    return Path(shown_name(path).removesuffix(".gz")).stem
 
 
 def _refuse(message: str) -> Reading:

@@ -96,7 +96,8 @@ def _read_within_limit(file: io.BufferedIOBase) -> bytes:
 def _unpacked(content: bytes) -> bytes:
     """The file inside a gzip or zip archive. A workbook is a zip archive too, and stays one."""
     if content.startswith(GZIP):
-        return _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(content)))
+        _check_size(gzip.GzipFile(fileobj=io.BytesIO(content)).seek(MOST_BYTES + 1))
+        return gzip.decompress(content)
     if not content.startswith(ZIP):
         return content
     with zipfile.ZipFile(io.BytesIO(content)) as archive:

@@ -71,13 +71,14 @@ def _strikes_and_market(table: Table) -> pd.DataFrame:
         if found := table.find(*_MARKET[name]):
             market[name] = table.fractions(found[0], most=0.0, least_percent=0.2, size=np.max)
     strike = _numbers(table, "strike", "strike price", "strikes", "K")
-    if strike is None and (strike := _numbers(table, "moneyness")) is not None:
+    if strike is None and (found := table.find("moneyness")):
+        strike = table.numbers(found[0])
         if strike.min() <= 0:
             raise InputError(f"{table.source}: moneyness must be strike / forward, and not its logarithm.")
         market["forward"] = 100.0 if strike.median() > 10 else 1.0
     if strike is None:
-        found = ", ".join(filter(None, table.names)) or "no header"
-        raise InputError(f"{table.source} is not an option chain: it has no strike column (found: {found}).")
+        names = ", ".join(filter(None, table.names)) or "no header"
+        raise InputError(f"{table.source} is not an option chain: it has no strike column (found: {names}).")
     if market["spot"] is None and table.find("calls"):
         market["spot"] = _cboe_spot(table)
     return pd.DataFrame({"strike": strike} | market, dtype=float)

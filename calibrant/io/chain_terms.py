@@ -95,8 +95,10 @@ def _moment(stamps: pd.Series, as_of: Any) -> pd.Timestamp:
     if as_of is not None:
         try:
             moment = pd.Timestamp(as_of).tz_localize(None)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"as_of must be a date such as 2025-10-01, not {as_of!r}.") from error
+        except (TypeError, ValueError):
+            moment = pd.NaT
+        if moment is pd.NaT:
+            raise InputError(f"as_of must be a date such as 2025-10-01, not {as_of!r}.")
         return moment + CLOSE if moment == moment.normalize() else moment
     stamps = pd.to_datetime(stamps).dropna()
     if stamps.empty:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from calibrant.black import implied_volatility, intrinsic_value
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike
+from calibrant.io.atomic import PathLike, as_path
 from calibrant.io.cells import SUFFIXES
 from calibrant.io.chain_layouts import UNUSUAL_YEARS, raw_quotes
 from calibrant.io.chain_terms import with_forwards, with_maturities
@@ -78,7 +78,7 @@ def read_option_chain(
 
 def _files(sources: list[PathLike]) -> list[Path]:
     files = []
-    for path in (Path(source).expanduser() for source in sources):
+    for path in map(as_path, sources):
         if not path.is_dir():
             files.append(path)
             continue

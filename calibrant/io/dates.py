@@ -105,7 +105,7 @@ def _from_numbers(cells: pd.Series) -> pd.Series:
     counts = cells.astype("float64[pyarrow]").astype(float)
     if counts.between(10_000, 80_000).all():
         readings = [epoch + _duration((counts * 86_400).round()) for epoch in SERIAL_EPOCHS]
-        on_weekdays = (days for days in readings if set(days.dt.dayofweek) == set(range(5)))
+        on_weekdays = (days for days in readings if set(days.dt.day_of_week) == set(range(5)))
         return next(on_weekdays, readings[0])
     # The unit is the one that puts a count between 1973 and 5138. Binance changed its unit in 2025.
     size = counts if counts.min() >= 1e12 else counts.abs().max()
@@ -119,7 +119,7 @@ def _from_numbers(cells: pd.Series) -> pd.Series:
 
 def _trading_days(utc: pd.Series) -> pd.Series:
     """Midnight east of Greenwich is the day before in UTC, so a week of such stamps runs Sunday to Thursday."""
-    days, weekdays = utc.dt.normalize(), utc.dt.dayofweek
+    days, weekdays = utc.dt.normalize(), utc.dt.day_of_week
     midnights = ((utc - days) / pd.Timedelta(hours=1)).isin([*range(13, 24), 18.5]).all()
     shifted = midnights and (weekdays == 6).any() and not weekdays.isin([4, 5]).any()
     return days + pd.Timedelta(days=1) if shifted and days.nunique() == utc.nunique() else utc

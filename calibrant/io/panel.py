@@ -24,11 +24,12 @@ def panel_returns(factors: Mapping[str, Reading], assets: Mapping[str, Reading])
     first = next(iter(assets.values()))
     dates = reduce(pd.Index.union, (asset.series.index for asset in assets.values()))
     levels = any(asset.is_levels for asset in assets.values())
-    calendar = replace(first, series=pd.Series(1.0, dates), is_levels=levels)
+    calendar = replace(first, series=pd.Series(1.0, dates, name=first.series.name), is_levels=levels)
     X = joint_returns({**factors, "the assets": calendar}).drop(columns="the assets")
 
     dates = reduce(pd.Index.intersection, (factor.series.index for factor in factors.values()), dates)
-    calendar = replace(calendar, series=pd.Series(1.0, dates))
+    market = next(iter(factors.values()))
+    calendar = replace(market, series=pd.Series(1.0, dates, name=market.series.name), is_levels=levels)
     columns, failures = {}, {}
     for name, asset in assets.items():
         try:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibrant.errors import InputError, check_choice
-from calibrant.io.atomic import PathLike
+from calibrant.io.atomic import PathLike, as_path, shown_name
 from calibrant.io.cells import Grid, read_grids
 from calibrant.io.dates import parse_dates
 from calibrant.io.layout import SAMPLE_COLUMNS, SAMPLE_ROWS, Layout, find_layout
@@ -134,8 +133,9 @@ def read_table(
             raise InputError(f"{encoding!r} is not the name of an encoding; cp1251 is one.") from None
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A file's path is needed, not a {type(path).__name__}.")
-    file = Path(path).expanduser()
-    with naming(file.name if file.is_file() else str(file)):
+    file = as_path(path)
+    source = shown_name(file)
+    with naming(source if file.is_file() else str(file)):
         grid, layout = _choose_sheet(read_grids(file, decimal, encoding), sheet)
         if layout.records.empty:
             raise InputError("the table has no rows.")
@@ -146,7 +146,7 @@ def read_table(
     below = grid.cells.index[len(above) + (layout.header is not None) :]
     left_out = grid.cells.loc[below.difference(layout.records)]
     cells = grid.cells.loc[layout.records] if len(layout.records) < len(grid.cells) else grid.cells
-    return Table(file.name, preamble, layout.names, layout.groups, cells, left_out, grid.separator, decimal)
+    return Table(source, preamble, layout.names, layout.groups, cells, left_out, grid.separator, decimal)
 
 
 def _layout(grid: Grid) -> Layout:

@@ -67,7 +67,7 @@ LOG_WORD = re.compile(
 LOG_PRICE = re.compile(r"(?i)(?:log|ln)[\W_]*(?:adj|close|price)")
 BASIS_POINTS = re.compile(r"(?i)[(\[_ ](?:bps|basis.points)\W*$|\(bp\)")
 
-KNOWN = DATE | TIME | FIELDS | _keys("strike bid ask return returns")
+KNOWN = DATE | TIME | FIELDS | _keys("strike bid ask return returns weight weights")
 
 # English, French, German, Spanish, Italian, Portuguese and Dutch.
 _MONTHS = (

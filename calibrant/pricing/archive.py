@@ -13,7 +13,7 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.gp import GP
-from calibrant.io.atomic import PathLike, write_atomically
+from calibrant.io.atomic import PathLike, as_path, write_atomically
 from calibrant.pricing.cache import Cache
 from calibrant.pricing.domain import Domain
 from calibrant.pricing.emulator import Emulator
@@ -52,7 +52,7 @@ def write(path: PathLike, cache: Cache, policy: Mapping[str, Any]) -> Path:
 
 
 def read(path: PathLike, pricer: Pricer | None) -> tuple[Cache, dict[str, Any]]:
-    path = Path(path).expanduser()
+    path = as_path(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:

@@ -1,20 +1,28 @@
-"""Failed writes, bad files, stale caches and read-only installs."""
+"""Failed writes, bad files, odd names, stale caches and read-only installs."""
 
 import errno
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
 import calibrant as cb
+from calibrant.inference.objective import Objective
+from calibrant.plots.style import to_png
+from tests.cases import CASES, each, posterior
+from tests.cli.conftest import calibrant as calibrant
 from tests.toy import NormalReturns
 
 Y = np.random.default_rng(0).normal(0, 0.01, 50)
+DATA = Path(__file__).parents[2] / "data"
+HOSTILE = "=<script>$x_{$/../%s"
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
@@ -34,6 +42,27 @@ def test_a_failed_write_harms_nothing(saved, monkeypatch, fault):
     with pytest.raises(type(fault)):
         cb.fix(NormalReturns(), Y, {"mean": 0, "sd": 0.02}).save(saved)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_kill_during_a_write_harms_nothing(saved):
+    before = saved.read_bytes()
+    script = f"""
+import os, signal
+from calibrant.io.atomic import write_atomically
+os.fsync = lambda descriptor: os.kill(os.getpid(), signal.SIGKILL)
+write_atomically({str(saved)!r}, "new")
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert saved.read_bytes() == before
+
+
+def test_a_fit_replaces_neither_a_folder_nor_a_file_of_another_kind(saved, tmp_path):
+    prices = tmp_path / "prices.csv"
+    prices.write_text("Date,Close")
+    for path, message in ((prices, "not a saved fit"), (tmp_path, "a folder")):
+        with pytest.raises(cb.InputError, match=message):
+            cb.load(saved).save(path)
+    assert prices.read_text() == "Date,Close"
 
 
 @pytest.mark.parametrize("sampler", ["independence", "nuts"])
@@ -113,3 +142,64 @@ def test_kernels_follow_their_sources_in_a_read_only_install(tmp_path):
     lanes = kernels / "lanes.py"
     lanes.write_text(lanes.read_text().replace("_LOG_2 = math.log(2.0)", "_LOG_2 = 1.0"))
     assert float(start().communicate()[0]) == pytest.approx(-1.0)
+
+
+def with_hostile_names(table):
+    table = pd.DataFrame(table).rename(columns=lambda name: f"{HOSTILE}{name}").rename_axis(HOSTILE)
+    return table.squeeze(axis=1)
+
+
+@pytest.mark.filterwarnings("ignore::calibrant.CalibrantWarning")
+@each(lambda case: case.inputs is not None or (case.y.ndim == 2 and "strike" not in case.y))
+def test_names_stay_text_in_plots_notebooks_and_saved_fits(name, tmp_path):
+    case, fitted = CASES[name], posterior(name)
+    y = with_hostile_names(case.y)
+    data = y if case.inputs is None else (with_hostile_names(case.inputs), y)
+    fit = type(fitted)(Objective(case.model, data), fitted.draws, fitted.record)
+    loaded = cb.load(fit.save(tmp_path / "fit.nc"))
+    assert repr(loaded) == repr(fit) and "<script" not in loaded._repr_html_()
+    # Read as mathematics, the name would raise an error.
+    assert to_png(loaded.plot())
+
+
+def test_names_stay_text_in_what_a_batch_writes(calibrant, tmp_path):
+    source = "<script>$x_{$.csv"
+    pd.read_csv(DATA / "simulated_prices.csv", names=["Date", HOSTILE], skiprows=1, nrows=100).to_csv(source)
+    calibrant("batch", source, "--model", "sv", "--draws", 20, "--workers", 1, "--out", "out")
+    assert {path.name for path in tmp_path.iterdir()} == {source, "out"}
+    assert pd.read_csv("out/batch.csv")["asset"].tolist() == [f"'{HOSTILE}"]
+    pages = [page.read_text() for page in Path("out").rglob("*.html")]
+    assert len(pages) == 2 and all("&lt;script&gt;" in page and "<script" not in page for page in pages)
+
+
+def test_a_report_points_out_a_split_and_a_gap(calibrant):
+    prices = cb.read_prices(DATA / "simulated_prices.csv")[:200]
+    pd.concat([prices[:60], prices[80:150], prices[150:] / 2]).to_csv("prices.csv")
+    calibrant("report", "prices.csv", "--model", "sv", "--draws", 20)
+    page = Path("report/report.html").read_text()
+    assert "2-for-1 split" in page and "gap of 29 days" in page
+
+
+COMMANDS = [
+    *(f"{command} FILE" for command in ("report", "fit", "regimes", "smile", "backtest", "study", "batch")),
+    "beta FILE --market good.csv",
+    "beta good.csv --market FILE",
+    "update point.nc FILE",
+    "update FILE good.csv",
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_no_wrong_file_ends_in_a_traceback(command, calibrant):
+    shutil.copy(DATA / "simulated_prices.csv", "good.csv")
+    shutil.copy(FIXTURES / "format-1-mle.nc", "point.nc")
+    Path("folder").mkdir()
+    Path("loop").symlink_to("loop")
+    contents = {"empty": b"", "binary": bytes(range(256)) * 9, "one-row": b"Date,Close\n2030-01-02,1.5\n"}
+    for name, content in contents.items():
+        Path(name).write_bytes(content)
+    for file in (*contents, "absent", "folder", "loop", "x" * 300):
+        result = calibrant(*command.replace("FILE", file).split())
+        # A batch reports the series that it cannot fit, and goes on.
+        assert result.status == (3 if (command, file) == ("batch FILE", "one-row") else 2)
+        assert result.err.splitlines()[-1].startswith(("Error: ", "FAILED: "))

@@ -221,6 +221,7 @@ def test_other_columns_settle_the_decimal_mark(write):
 def test_wrong_paths_and_names(prices, write, tmp_path):
     for path, how, message in [
         (tmp_path / "absent.csv", {}, "no such file"),
+        ("~no-such-user/prices.csv", {}, "no such file"),
         (tmp_path, {}, "folder"),
         (write(lay_out(prices)), {"column": "Open"}, "its columns are 'Date', 'Close'"),
         (write(lay_out(prices)), {"column": "date"}, "holds the dates"),

@@ -1,11 +1,15 @@
 """Files that have a tempting wrong reading."""
 
+import os
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import calibrant as cb
 from calibrant.black import black_price
+from calibrant.io.book import Book
 from calibrant.io.series import SeriesFile
 from calibrant.io.weights import read_weights
 
@@ -120,6 +124,12 @@ def test_other_units_are_refused(name, written, message, prices, write):
         cb.read_returns(write(written(prices).rename(name).to_csv()))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_in_another_encoding_becomes_text(prices, write):
+    ((name, read),) = Book(write(prices.to_csv(), os.fsdecode(b"caf\xe9.csv")).parent)
+    assert (name, read().source) == ("caf?", "caf?.csv")
+
+
 NUMBERED = "".join(f"{2330 + k},0.05\n" for k in range(12))
 
 
@@ -135,6 +145,7 @@ def test_a_lettered_ticker_among_numbered_ones_keeps_its_weight(text, write):
     ("text", "message"),
     [
         ("asset,weight\nA,n/a\nB,0.5\nC,0.2\n", "'A' on line 2"),
+        ("asset,weight\nA,about 0.3\nB,0.5\nC,0.2\n", "'A' on line 2"),
         ("asset,weight\nA,0.3\nB,0.5\nC,about 0.2\n", "'C' on line 4"),
         ("asset,weight\nA,0.3\nB,0.5\nC,\n", "'C' on line 4"),
         ("asset,weight\nA,0.3\n,0.5\nC,0.2\n", "line 3 has a weight but no asset"),
