@@ -1,6 +1,6 @@
 """Regimes behind a series of symbols, such as up and down days."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,12 +8,14 @@ import numpy as np
 
 from calibrant.errors import check_count
 from calibrant.inference.data import Data
+from calibrant.inference.kernels import hmm_gibbs_categorical as gibbs
 from calibrant.inference.laws.hidden_markov import CategoricalHMM, HiddenMarkov
 from calibrant.inference.laws.hidden_markov.categorical import check_symbols
 from calibrant.inference.parameter import Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.models.regime_chain import RegimeModel, off_the_bounds
 from calibrant.models.regime_supports import LastShareOrdered
+from calibrant.models.regime_sweeps import Emissions
 
 MOST_SYMBOLS = 200
 
@@ -42,6 +44,10 @@ class CategoricalRegimes(RegimeModel):
 
     def law(self, p: Values, covariates: Values) -> HiddenMarkov:
         return CategoricalHMM(emission=p["emission"], **self.chain(p, covariates))
+
+    def emissions(self, data: Data, declared: Mapping[str, Parameter]) -> Emissions:
+        family = gibbs.Family(data.y, np.array(declared["emission"].prior.arguments["a"], float))
+        return Emissions(family, ("emission",), self.symbols - 1, slides=2)
 
     def prepare_one(self, raw: Any) -> Data:
         data = super().prepare_one(raw)

@@ -1,6 +1,6 @@
 """Regimes that several return series share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from calibrant.errors import InputError, check_count
 from calibrant.inference.arrays import Tensor
 from calibrant.inference.data import Data, as_series, refuse_levels, require_variation
+from calibrant.inference.kernels import hmm_gibbs_multivariate as gibbs
 from calibrant.inference.laws.hidden_markov import HiddenMarkov, MultivariateHMM
 from calibrant.inference.laws.hidden_markov.estimation import typical_spread
 from calibrant.inference.parameter import Parameter, Values
@@ -17,8 +18,10 @@ from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Interval, Real
 from calibrant.models.regime_chain import FlooredRegimeModel
 from calibrant.models.regime_supports import FirstColumnOrdered
+from calibrant.models.regime_sweeps import Emissions, normal_arguments
 
 MOST_SERIES = 30
+_CORRELATION = Interval(-1.0, 1.0, reach=10.0)
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class MultivariateRegimes(FlooredRegimeModel):
             Parameter("sd", FirstColumnOrdered(self.floor), sds, rising * spread, spread, axes=axes),
             Parameter(
                 "partial_correlation",
-                Interval(-1.0, 1.0, reach=10.0),
+                _CORRELATION,
                 lkj,
                 np.zeros((self.states, len(later))),
                 axes=pairs,
@@ -63,6 +66,18 @@ class MultivariateRegimes(FlooredRegimeModel):
         root = p["sd"][..., None] * _correlation_root(p["partial_correlation"], p["sd"].shape[-1])
         covariance = (root[:, :, None] * root[:, None]).sum(axis=-1)
         return MultivariateHMM(mean=p["mean"], covariance=covariance, **self.chain(p, covariates))
+
+    def emissions(self, data: Data, declared: Mapping[str, Parameter]) -> Emissions:
+        seen, sd = np.ascontiguousarray(~np.isnan(data.y)), declared["sd"]
+        family = gibbs.Family(
+            np.nan_to_num(data.y).T.copy(),
+            seen,
+            np.flatnonzero(~seen.all(axis=1)),
+            *normal_arguments(declared["mean"]),
+            np.column_stack([*normal_arguments(sd), self.floor * sd.unit]),
+            _CORRELATION.constrain(_CORRELATION.reach),
+        )
+        return Emissions(family, ("mean", "sd", "partial_correlation"), rank=data.y.shape[1])
 
     def prepare_one(self, raw: Any) -> Data:
         data = as_series(raw, several=True)

@@ -1,7 +1,7 @@
 """What the regime models share: the chain's parameters, the searches' starts, and their remarks."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -24,8 +24,9 @@ from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
-from calibrant.inference.samplers.sweeps import Sweep
+from calibrant.inference.samplers.sweeps import Sweep, is_usual
 from calibrant.inference.supports import Simplex
+from calibrant.models.regime_sweeps import Emissions, RegimeSweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -73,8 +74,16 @@ class RegimeModel(Model):
     def least_sd(self, data: Data) -> Any:
         return 0.0
 
-    def sweep(self, objective: Objective) -> Sweep | None:
+    def emissions(self, data: Data, declared: Mapping[str, Parameter]) -> Emissions | None:
+        """The Gibbs steps for this class's own law, if it has any."""
         return None
+
+    def sweep(self, objective: Objective) -> Sweep | None:
+        """None with fixed values, with unusual priors, and for a subclass that may have changed the law."""
+        if self.states == 1 or "emissions" not in vars(type(self)) or not is_usual(objective):
+            return None
+        emissions = self.emissions(objective.data, {p.name: p for p in objective.layout.parameters})
+        return emissions and RegimeSweep(objective, emissions, self.initial)
 
     def parameters(self, data: Data) -> Sequence[Parameter]:
         size, regimes = self.states, range(self.states)

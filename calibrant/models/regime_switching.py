@@ -1,6 +1,6 @@
 """Markov regime switching in the mean and the volatility of returns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -9,17 +9,17 @@ import numpy as np
 
 from calibrant.errors import check_choice
 from calibrant.inference.data import Data
+from calibrant.inference.kernels import hmm_gibbs_gaussian as gibbs
+from calibrant.inference.kernels.hmm_draws import SdPrior
 from calibrant.inference.laws.hidden_markov import GaussianHMM, HiddenMarkov, StudentHMM
 from calibrant.inference.laws.hidden_markov.estimation import typical_spread
 from calibrant.inference.laws.hidden_markov.gaussian import NU_RANGE
-from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
-from calibrant.inference.samplers.sweeps import Sweep
 from calibrant.inference.supports import Interval, Ordered, Real
 from calibrant.models.regime_chain import FlooredRegimeModel
 from calibrant.models.regime_supports import Floored
-from calibrant.models.regime_sweeps import gibbs_sweep, has_usual_form
+from calibrant.models.regime_sweeps import Emissions, normal_arguments
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,16 @@ class RegimeSwitching(FlooredRegimeModel):
     def start_from(self, law: Any) -> Values:
         return {name: getattr(law, name) for name in law.shapes}
 
-    def sweep(self, objective: Objective) -> Sweep | None:
-        if type(self) is not RegimeSwitching or self.states == 1 or self.fixed:
-            return None
-        pairs = zip(objective.layout.parameters, self.parameters(objective.data), strict=True)
-        usual = all(has_usual_form(ours.prior, default.prior) for ours, default in pairs)
-        return gibbs_sweep(objective, self.initial, self.floor) if usual else None
+    def emissions(self, data: Data, declared: Mapping[str, Parameter]) -> Emissions:
+        mean, sd, student = declared["mean"], declared["sd"], self.tails == "student"
+        family = gibbs.Family(
+            data.y,
+            not mean.shape,
+            not sd.shape,
+            *normal_arguments(mean),
+            SdPrior(*normal_arguments(sd), self.floor * sd.unit),
+            float(declared["nu"].prior.arguments["lam"]) if student else 0.0,
+            *NU_RANGE,
+        )
+        names = ("mean", "sd", "nu") if student else ("mean", "sd")
+        return Emissions(family, names, gibbs.SD if sd.shape else gibbs.MEAN, slides=int(self.states == 2))

@@ -1,18 +1,22 @@
 """Hamilton's (1989) model of the business cycle."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from calibrant.errors import InputError, check_choice, check_count
+from calibrant.inference.arrays import Array
 from calibrant.inference.data import Data
+from calibrant.inference.kernels import hmm_gibbs_autoregression as gibbs
+from calibrant.inference.kernels.hmm_histories import whiten
 from calibrant.inference.laws.hidden_markov import AutoregressiveHMM, HiddenMarkov
 from calibrant.inference.laws.hidden_markov.autoregression import check_histories
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Real
+from calibrant.models.regime_sweeps import Emissions, normal_arguments
 from calibrant.models.regime_switching import RegimeSwitching
 
 
@@ -45,12 +49,17 @@ class SwitchingAutoregression(RegimeSwitching):
     def law(self, p: Values, covariates: Values) -> HiddenMarkov:
         return AutoregressiveHMM(mean=p["mean"], ar=p["ar"], sd=p["sd"], **self.chain(p, covariates))
 
+    def emissions(self, data: Data, declared: Mapping[str, Parameter]) -> Emissions:
+        plain = super().emissions(data, declared)
+        family = gibbs.Family(plain.family, self._scored(data), *normal_arguments(declared["ar"]))
+        return Emissions(family, (*plain.names, "ar"), plain.rank, slides=1)
+
     def check_estimable(self, data: Data) -> None:
         super().check_estimable(data)
-        scored = np.convolve(~np.isnan(data.y), np.ones(self.lags + 1), "valid") > self.lags
+        scored = self._scored(data)
         if scored.sum() < 3 * (self.lags + self.states):
             raise InputError(
-                f"Only {scored.sum()} values follow {self.lags} others with no gap; use fewer lags."
+                f"Only {scored.sum():.0f} values follow {self.lags} others with no gap; use fewer lags."
             )
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
@@ -61,3 +70,8 @@ class SwitchingAutoregression(RegimeSwitching):
         ar = np.linalg.lstsq(windows[:, -2::-1], windows[:, -1])[0]
         spread = np.quantile(data.observed, (np.arange(self.states) + 0.5) / self.states)
         yield {p.name: p.start for p in layout.parameters} | {"ar": ar, "mean": spread}
+
+    def _scored(self, data: Data) -> Array:
+        """One where a value follows all its lags within its sequence, and zero elsewhere."""
+        firsts = np.append(data.covariates.get("first_rows", 0), len(data)).astype(np.int64)
+        return 1.0 - np.isnan(whiten(data.y, np.zeros(self.lags), firsts))

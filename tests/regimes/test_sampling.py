@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
 
 import calibrant as cb
-from calibrant.inference.laws.hidden_markov.estimation import typical_spread
+from calibrant.inference.objective import Objective
+from tests.regimes.importance import weighted_prior_draws
 
 
 def test_a_long_series_has_its_posterior_at_the_mle(posterior, sp500):
@@ -20,48 +20,73 @@ def test_a_long_series_has_its_posterior_at_the_mle(posterior, sp500):
     assert (states["regime_1_upper"] - states["regime_1_lower"]).max() > 0.1
 
 
-def weighted_prior_draws(model, y, count, rng):
-    """The posterior by brute force: ordered prior draws, weighted by a forward pass in NumPy."""
-    mean = rng.normal(y.mean(), y.std(), (count, 1 if model.switching == "variance" else 2))
-    sd = np.sort(rng.lognormal(np.log(y.std()), 0.75, (count, 1 if model.switching == "mean" else 2)))
-    mean, stay = np.sort(mean) if model.switching == "mean" else mean, rng.beta(9, 1, (count, 2))
-    nu = 2 + rng.exponential(10, (count, 1))
-    possible = sd[:, 0] > 0.1 * typical_spread(y)
-    law = stats.norm(mean, sd)
-    if model.tails == "student":
-        law, possible = stats.t(nu, mean, sd * np.sqrt(1 - 2 / nu)), possible & (nu[:, 0] > 2.2)
-    message = (1 - stay[:, ::-1]) / (2 - stay.sum(axis=1, keepdims=True))
-    if model.initial != "stationary":
-        message = rng.dirichlet([1, 1], count) if model.initial == "estimated" else np.full((count, 2), 0.5)
-    for value in y:
-        message = message * law.pdf(value)
-        message = message * stay + (message * (1 - stay))[:, ::-1]
-    weights = possible * message.sum(axis=1)
-    return {"mean": mean, "sd": sd, "stay": stay, "nu": nu}, weights / weights.sum()
+def assert_same_moments(draws, prior, weights):
+    """Of log sd, since a lone draw from an empty regime can move the sd of sd itself."""
+    draws = draws | {"stay": draws["transition"].diagonal(0, 2, 3)}
+    assert 1 / (weights**2).sum() > 3000
+    for name in prior.keys() & draws.keys():
+        ours, theirs = (np.log(each[name]) if name == "sd" else each[name] for each in (draws, prior))
+        centre = np.tensordot(weights, theirs, 1)
+        spread = np.sqrt(np.tensordot(weights, (theirs - centre) ** 2, 1))
+        assert (np.abs(ours.mean(axis=(0, 1)) - centre) < 0.08 * spread).all(), name
+        assert_allclose(ours.std(axis=(0, 1)), spread, rtol=0.1, err_msg=name)
+
+
+def assert_sweeps_alone_agree(model, y, prior, weights):
+    """Exact jumps would hide part of a bias. The sweeps' own likelihood and state must be the law's."""
+    objective, rng = Objective(model, y), np.random.default_rng(1)
+    starts = objective.layout.constrain(np.zeros((1, objective.layout.size)))
+    draws, logliks, states = model.sweep(objective)(starts, 16_000, 3, rng)
+    assert_same_moments(draws, prior, weights)
+    loglik, state = objective.loglik_and_state({name: values[0, -1] for name, values in draws.items()})
+    assert logliks[0, -1] == pytest.approx(loglik, abs=1e-8)
+    assert_allclose(states[0, -1], state, atol=1e-10)
+
+
+def slow(model):
+    return pytest.param(model, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "model",
     [
-        {},
-        pytest.param({"tails": "student"}, marks=pytest.mark.slow),
-        pytest.param({"switching": "mean", "initial": "uniform"}, marks=pytest.mark.slow),
-        pytest.param({"switching": "variance", "initial": "estimated"}, marks=pytest.mark.slow),
+        cb.RegimeSwitching(),
+        cb.SwitchingAutoregression(lags=2),
+        slow(cb.RegimeSwitching(tails="student")),
+        slow(cb.RegimeSwitching(switching="mean", initial="uniform")),
+        slow(cb.RegimeSwitching(switching="variance", initial="estimated")),
+        slow(cb.SwitchingAutoregression(switching="both", lags=1)),
+        slow(cb.CategoricalRegimes(symbols=3)),
     ],
-    ids=str,
+    ids=lambda model: model.describe(),
 )
-def test_gibbs_against_brute_force(settings):
-    model, rng = cb.RegimeSwitching(**settings), np.random.default_rng(0)
-    y = rng.normal(size=20) * np.repeat([2.5, 1.0], 10)
+def test_gibbs_against_brute_force(model):
+    y, prior, weights = weighted_prior_draws(model, np.random.default_rng(0))
     fit = cb.sample(model, y, seed=1, cores=1)
     assert fit.record["sampler"] == "Gibbs with jumps" and fit.diagnostics.ok
-    prior, weights = weighted_prior_draws(model, y, 400_000, rng)
-    draws = fit.draws | {"stay": fit.draws["transition"].diagonal(0, 2, 3)}
-    for name in prior.keys() & draws.keys():
-        centre = weights @ prior[name]
-        spread = np.sqrt(weights @ (prior[name] - centre) ** 2)
-        assert (np.abs(draws[name].mean(axis=(0, 1)) - centre) < 0.08 * spread).all(), name
-        assert_allclose(draws[name].std(axis=(0, 1)), spread, rtol=0.1)
+    assert_same_moments(fit.draws, prior, weights)
+    assert_sweeps_alone_agree(model, y, prior, weights)
+    assert fit.logliks[1234] == pytest.approx(cb.loglik(model, y, fit.values_at(1234)), abs=1e-8)
+
+
+@pytest.mark.slow
+def test_sweeps_over_two_series_with_gaps_against_brute_force():
+    model = cb.MultivariateRegimes()
+    assert_sweeps_alone_agree(model, *weighted_prior_draws(model, np.random.default_rng(0)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "given",
+    [{"priors": {"mean": cb.Prior("Normal", mu=[-1.0, 1.0], sigma=0.5)}}, {"fixed": {"ar": [0.3, 0.0]}}],
+    ids=["prior", "fixed"],
+)
+def test_what_the_sweeps_cannot_take_is_still_exact(given):
+    model = cb.SwitchingAutoregression(lags=2, **given)
+    y, prior, weights = weighted_prior_draws(model, np.random.default_rng(0))
+    fit = cb.sample(model, y, 4000, seed=1, cores=1)
+    assert fit.record["sampler"] != "Gibbs with jumps" and fit.diagnostics.ok
+    assert_same_moments(fit.draws, {name: prior[name] for name in prior.keys() - model.fixed}, weights)
 
 
 def test_every_draw_is_ordered_and_repeats_on_any_cores_and_in_any_unit(sp500):

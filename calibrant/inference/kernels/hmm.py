@@ -28,14 +28,14 @@ _SAFE = 1e-250
 
 
 @intrinsic
-def registers(_: Any) -> Any:
-    """Room for 4 x 4 doubles on the stack. LLVM keeps them in registers once loops over them are unrolled."""
+def registers(_: Any, like: Any) -> Any:
+    """Stack room for 64 values of the type of `like`, which become registers once loops are unrolled."""
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        space = cgutils.alloca_once(builder, ir.ArrayType(ir.DoubleType(), 16))
-        return builder.bitcast(space, ir.DoubleType().as_pointer())
+        element = context.get_value_type(like)
+        return builder.bitcast(cgutils.alloca_once(builder, ir.ArrayType(element, 64)), element.as_pointer())
 
-    return types.CPointer(types.float64)(), generate
+    return types.CPointer(like)(like), generate
 
 
 @kernel
@@ -122,11 +122,11 @@ def forward(
             inflows[j, i] = transition[i, j]
     problem = (starts, inflows, likelihood, shift, edges, ahead)
     if size == 2:
-        return ahead, _forward(2, registers(), registers(), problem)
+        return ahead, _forward(2, registers(0.0), registers(0.0), problem)
     if size == 3:
-        return ahead, _forward(3, registers(), registers(), problem)
+        return ahead, _forward(3, registers(0.0), registers(0.0), problem)
     if size == 4:
-        return ahead, _forward(4, registers(), registers(), problem)
+        return ahead, _forward(4, registers(0.0), registers(0.0), problem)
     return ahead, _forward(size, np.empty(size), np.empty(size), problem)
 
 
@@ -188,11 +188,38 @@ def backward(transition: Array, ahead: Array, likelihood: Array, edges: Array) -
     by_initial, by_transition = np.zeros(size), np.empty((size, size))
     problem = (transition, ahead, likelihood, edges, by_initial, by_transition)
     if size == 2:
-        _backward(2, registers(), registers(), registers(), problem)
+        _backward(2, registers(0.0), registers(0.0), registers(0.0), problem)
     elif size == 3:
-        _backward(3, registers(), registers(), registers(), problem)
+        _backward(3, registers(0.0), registers(0.0), registers(0.0), problem)
     elif size == 4:
-        _backward(4, registers(), registers(), registers(), problem)
+        _backward(4, registers(0.0), registers(0.0), registers(0.0), problem)
     else:
         _backward(size, np.empty(size), np.empty(size), np.empty(size * size), problem)
     return by_initial, by_transition
+
+
+@kernel
+def draw_path(
+    ahead: Array, likelihood: Array, transition: Array, edges: Array, path: Array, rng: np.random.Generator
+) -> None:
+    """Fill `path` with states drawn given all the data, after the forward pass."""
+    size = len(transition)
+    inflows = np.ones(size)
+    for sequence in range(len(edges) - 1):
+        state = 0
+        for i in range(size):
+            inflows[i] = 1.0
+        for date in range(edges[sequence + 1] - 1, edges[sequence] - 1, -1):
+            t, total = np.uint64(date), 0.0
+            for i in range(size):
+                total += ahead[i, t] * likelihood[i, t] * inflows[i]
+            # Staying is tried first. The processor predicts that, and overlaps the dates.
+            left = rng.random() * total - ahead[state, t] * likelihood[state, t] * inflows[state]
+            if left >= 0 or date == edges[sequence + 1] - 1:
+                tried = state
+                for i in range(size):
+                    if i != tried and left >= 0:
+                        state, left = i, left - ahead[i, t] * likelihood[i, t] * inflows[i]
+                for i in range(size):
+                    inflows[i] = transition[i, state]
+            path[t] = state

@@ -12,14 +12,14 @@ from calibrant.inference.kernels.hmm_chain import EMPTY
 from calibrant.inference.kernels.jit import kernel
 from calibrant.inference.kernels.lanes import log
 
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 @kernel
 def gaussian_table(y: Array, mean: Array, sd: Array) -> Array:
     table = np.empty((len(mean), len(y)))
     for i in range(len(mean)):
-        centre, precision, constant = mean[i], 1 / sd[i], -math.log(sd[i]) - _HALF_LOG_TWO_PI
+        centre, precision, constant = mean[i], 1 / sd[i], -math.log(sd[i]) - HALF_LOG_TWO_PI
         for t in range(len(y)):
             z = (y[t] - centre) * precision
             table[i, t] = constant - 0.5 * z * z if y[t] == y[t] else 0.0

@@ -1,235 +1,221 @@
-"""Gibbs sweeps for regimes with Gaussian or Student-t emissions, under priors that treat all regimes alike.
+"""Gibbs sweeps for regime models, under priors that treat all regimes alike.
 
-A sweep draws the path of regimes, and then each parameter given it. Regimes may trade places freely, which
-a sampler on ordered parameters finds hard; the caller sorts each draw.
+A sweep draws the path of regimes, and then the parameters given it. Regimes may trade places freely, which
+a sampler on ordered parameters finds hard, and are sorted after each sweep. Where regimes are barely told
+apart, a long path pins the parameters that it was drawn from. So a sweep may begin with slides: Metropolis
+steps, with the path summed out, along the ridge on which the regimes' long-run average stays put.
+
+An emission family is a module with a `Family` of data and priors, and these kernels on a matrix `emission`
+that has a row of parameters per regime:
+
+    log_table(family, emission)          log-densities by regime and date; or `forward` and `draw_path`
+    draw(family, path, emission, rng)    new parameters given the path, in place
+    slide(family, emission, ...)         optional: `spread` in place; the log of prior ratio times Jacobian
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import overload
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels import hmm
+from calibrant.inference.kernels import (
+    hmm,
+    hmm_gibbs_autoregression,
+    hmm_gibbs_categorical,
+    hmm_gibbs_gaussian,
+    hmm_gibbs_multivariate,
+)
 from calibrant.inference.kernels.hmm_chain import stationary
-from calibrant.inference.kernels.hmm_emissions import gaussian_table, student_table
+from calibrant.inference.kernels.hmm_draws import accepts, draw_dirichlet, wide_step
 from calibrant.inference.kernels.jit import helper, kernel
-from calibrant.inference.kernels.lanes import log
 
 STATIONARY, GIVEN, FLAT = range(3)
+_FAMILIES = {
+    module.Family: module
+    for module in (
+        hmm_gibbs_autoregression,
+        hmm_gibbs_categorical,
+        hmm_gibbs_gaussian,
+        hmm_gibbs_multivariate,
+    )
+}
 
 
-class Priors(NamedTuple):
-    """Normal means, log-normal sds above a floor, exponential nu - 2 within limits, and Dirichlet rows."""
-
-    mean_centre: float
-    mean_sd: float
-    log_sd_centre: float
-    log_sd_sd: float
-    least_sd: float
-    nu_rate: float
-    least_nu: float
-    most_nu: float
+class Plan(NamedTuple):
+    edges: Array
     concentration: Array
-    initial: int
-    """STATIONARY, GIVEN, or FLAT for a uniform Dirichlet."""
+    """Of the Dirichlet rows of the transition matrix."""
+    start: int
+    """The first regime's law: STATIONARY, GIVEN, or FLAT for a uniform Dirichlet."""
+    rank: int
+    """The column of `emission` that orders the regimes."""
+    slides: float
+    """The mean number in a sweep."""
 
 
-@helper
-def _log_peak(nu: float) -> float:
-    return math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu * math.pi)
+def _of_family(name: str, default: Callable[..., Any] | None = None) -> Any:
+    """For kernels to call: the function `name` in the module of its first argument, chosen when compiling."""
+
+    def method(family: Any, *arguments: Any) -> Any: ...
+
+    @overload(method, strict=False, jit_options={"no_cpython_wrapper": True})
+    def _(family: Any, *arguments: Any) -> Any:
+        chosen: Any = getattr(_FAMILIES[family.instance_class], name, default)
+        return lambda family, *arguments: chosen(family, *arguments)
+
+    return method
 
 
 @kernel
-def _draw_path(
-    table: Array, initial: Array, transition: Array, edges: Array, path: Array, rng: np.random.Generator
-) -> None:
-    size = len(initial)
-    starts, cumulative = np.empty((2, size)), np.empty(size)
-    for i in range(size):
+def _filter_table(
+    table: Array, edges: Array, initial: Array, transition: Array
+) -> tuple[float, Array, tuple[Array, Array, Array]]:
+    starts, shift = np.empty((2, len(initial))), hmm.exponentiate(table)
+    for i in range(len(initial)):
         starts[0, i] = starts[1, i] = initial[i]
-    # The priors keep every transition probability far above the range where this pass could underflow.
-    ahead, _ = hmm.forward(starts, transition, table, hmm.exponentiate(table), edges)
-    for sequence in range(len(edges) - 1):
-        state = -1
-        for t in range(edges[sequence + 1] - 1, edges[sequence] - 1, -1):
-            total = 0.0
-            for i in range(size):
-                total += ahead[i, t] * table[i, t] * (transition[i, state] if state >= 0 else 1.0)
-                cumulative[i] = total
-            threshold, state = rng.random() * total, 0
-            for i in range(size - 1):
-                state += cumulative[i] <= threshold
-            path[t] = state
+    ahead, exact = hmm.forward(starts, transition, table, shift, edges)
+    # The pass underflows only at transition probabilities that the priors rule out.
+    return hmm.add_up(shift) if exact else -np.inf, ahead[:, -1].copy(), (ahead, table, transition)
 
 
 @helper
-def _draw_dirichlet(shares: Array, rng: np.random.Generator) -> None:
-    """Replace concentrations by a draw."""
-    total = 0.0
-    for i in range(len(shares)):
-        shares[i] = rng.standard_gamma(shares[i])
-        total += shares[i]
-    for i in range(len(shares)):
-        shares[i] /= total
+def _forward_by_table(family: Any, edges: Array, emission: Array, initial: Array, transition: Array) -> Any:
+    return _filter_table(_log_table(family, emission), edges, initial, transition)
+
+
+@helper
+def _draw_path_by_table(
+    family: Any, tables: Any, edges: Array, path: Array, rng: np.random.Generator
+) -> None:
+    hmm.draw_path(*tables, edges, path, rng)
+
+
+@helper
+def _stay(family: Any, emission: Array, shares: Array, new_shares: Array, stretch: float) -> float:
+    return 0.0
+
+
+_log_table, _draw_emission, _slide = _of_family("log_table"), _of_family("draw"), _of_family("slide", _stay)
+_forward, _draw_path = _of_family("forward", _forward_by_table), _of_family("draw_path", _draw_path_by_table)
 
 
 @kernel
 def _draw_chain(
-    path: Array, edges: Array, initial: Array, transition: Array, priors: Priors, rng: np.random.Generator
+    plan: Plan, path: Array, initial: Array, transition: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """Under a stationary start the Dirichlet draw is a proposal, weighed by the first regimes' chances."""
-    proposed, firsts = priors.concentration.copy(), np.ones(len(initial))
+    edges, proposed, firsts = plan.edges, plan.concentration.copy(), np.ones((1, len(initial)))
     for sequence in range(len(edges) - 1):
-        firsts[path[edges[sequence]]] += 1
-        for t in range(edges[sequence] + 1, edges[sequence + 1]):
-            proposed[path[t - 1], path[t]] += 1
-    for i in range(len(initial)):
-        _draw_dirichlet(proposed[i], rng)
-    if priors.initial == GIVEN:
+        regime, stays = path[edges[sequence]], 0
+        firsts[0, regime] += 1
+        for following in path[edges[sequence] + 1 : edges[sequence + 1]]:
+            if following == regime:
+                stays += 1
+            else:
+                proposed[regime, regime] += stays
+                proposed[regime, following] += 1
+                regime, stays = following, 0
+        proposed[regime, regime] += stays
+    draw_dirichlet(proposed, rng)
+    if plan.start == GIVEN:
         return initial, proposed
-    if priors.initial == FLAT:
-        _draw_dirichlet(firsts, rng)
-        return firsts, proposed
+    if plan.start == FLAT:
+        draw_dirichlet(firsts, rng)
+        return firsts[0], proposed
     shares, gain = stationary(proposed), 0.0
     for i in range(len(initial)):
-        gain += (firsts[i] - 1) * math.log(shares[i] / initial[i])
-    return (shares, proposed) if math.log(rng.random()) < gain else (initial, transition)
+        gain += (firsts[0, i] - 1) * math.log(shares[i] / initial[i])
+    return (shares, proposed) if accepts(gain, rng) else (initial, transition)
 
 
 @kernel
-def _draw_sd(sd: float, count: float, squares: float, priors: Priors, rng: np.random.Generator) -> float:
-    """A slice-sampling step on log sd, shrinking from a bracket several conditional sds wide."""
-
-    def log_density(x: float) -> float:
-        return (
-            -count * x
-            - 0.5 * squares * math.exp(-2 * x)
-            - 0.5 * ((x - priors.log_sd_centre) / priors.log_sd_sd) ** 2
-        )
-
-    now, width = math.log(sd), 10 / math.sqrt(2 * count + priors.log_sd_sd**-2)
-    level, low = log_density(now) + math.log(rng.random()), now - width * rng.random()
-    low, high = max(low, min(now, math.log(priors.least_sd))), low + width
-    while high - low > 1e-13:
-        trial = low + (high - low) * rng.random()
-        if log_density(trial) > level:
-            return math.exp(trial)
-        low, high = (trial, high) if trial < now else (low, trial)
-    return sd
+def _shift_odds(plan: Plan, transition: Array, rng: np.random.Generator) -> tuple[Array, float]:
+    """Other odds of staying in each regime, and the log of their prior ratio times Jacobian."""
+    moved, gain = transition.copy(), 0.0
+    for i in range(len(moved)):
+        moved[i, i] *= math.exp(wide_step(rng))
+        total = hmm.add_up(moved[i])
+        for j in range(len(moved)):
+            moved[i, j] /= total
+            gain += plan.concentration[i, j] * math.log(moved[i, j] / transition[i, j])
+    return moved, gain
 
 
 @kernel
-def _draw_nu(nu: float, squares: Array, priors: Priors, rng: np.random.Generator) -> float:
-    """A Metropolis step on log(nu - 2), given squared unit-variance residuals. Step sizes vary at random."""
-    trial = 2 + (nu - 2) * math.exp(rng.standard_normal() * 2.0 * 0.03 ** rng.random())
-    if not priors.least_nu < trial < priors.most_nu:
-        return nu
-    gain = 0.0
-    for value, sign in ((trial, 1.0), (nu, -1.0)):
-        logs = 0.0
-        for t in range(len(squares)):
-            logs += log(1 + squares[t] / (value - 2))
-        constant = len(squares) * (_log_peak(value) - 0.5 * math.log(1 - 2 / value))
-        gain += sign * (constant - 0.5 * (value + 1) * logs + math.log(value - 2) - priors.nu_rate * value)
-    return trial if math.log(rng.random()) < gain else nu
+def _sorted(plan: Plan, emission: Array, initial: Array, transition: Array) -> tuple[Array, Array, Array]:
+    size, places = len(initial), np.zeros(len(initial), np.int64)
+    for i in range(size):
+        for j in range(i):
+            places[i if emission[i, plan.rank] >= emission[j, plan.rank] else j] += 1
+    rows, firsts, moves = np.empty(emission.shape), np.empty(size), np.empty((size, size))
+    for i in range(size):
+        firsts[places[i]] = initial[i]
+        for j in range(emission.shape[1]):
+            rows[places[i], j] = emission[i, j]
+        for j in range(size):
+            moves[places[i], places[j]] = transition[i, j]
+    return rows, firsts, moves
 
 
 @kernel
-def _draw_emissions(
-    y: Array,
-    path: Array,
-    loc: Array,
-    sd: Array,
-    nu: float,
-    shared: tuple[bool, bool],
-    priors: Priors,
-    rng: np.random.Generator,
-) -> float:
-    """Updates `loc` and `sd` in place, and returns nu. A Student-t value is normal given its precision."""
-    size = len(loc)
-    if nu < np.inf:
-        squares, seen = np.empty(len(y)), 0
-        for t in range(len(y)):
-            squares[seen] = ((y[t] - loc[path[t]]) / sd[path[t]]) ** 2
-            seen += y[t] == y[t]
-        nu = _draw_nu(nu, squares[:seen], priors, rng)
-    sums = np.zeros((size, 4))
-    for t in range(len(y)):
-        if y[t] == y[t]:
-            i, weight = path[t], 1.0
-            gap = y[t] - loc[i]
-            if nu < np.inf:
-                weight = 2 * rng.standard_gamma((nu + 1) / 2) / (nu - 2 + (gap / sd[i]) ** 2)
-            sums[i, 0] += 1
-            sums[i, 1] += weight
-            sums[i, 2] += weight * gap
-            sums[i, 3] += weight * gap * gap
-    group = size if shared[0] else 1
-    for first in range(0, size, group):
-        precision, slope = priors.mean_sd**-2, (priors.mean_centre - loc[first]) / priors.mean_sd**2
-        for i in range(first, first + group):
-            precision += sums[i, 1] / sd[i] ** 2
-            slope += sums[i, 2] / sd[i] ** 2
-        step = slope / precision + rng.standard_normal() / math.sqrt(precision)
-        for i in range(first, first + group):
-            loc[i] += step
-            sums[i, 3] -= step * (2 * sums[i, 2] - step * sums[i, 1])
-    group = size if shared[1] else 1
-    for first in range(0, size, group):
-        count = total = 0.0
-        for i in range(first, first + group):
-            count += sums[i, 0]
-            total += sums[i, 3]
-        drawn = _draw_sd(sd[first], count, total, priors, rng)
-        for i in range(first, first + group):
-            sd[i] = drawn
-    return nu
+def _unpack(plan: Plan, point: Array) -> tuple[Array, Array, Array]:
+    size = len(point)
+    transition = point[:, :size].copy()
+    initial = stationary(transition) if plan.start == STATIONARY else point[:, size].copy()
+    return point[:, size + 1 :].copy(), initial, transition
+
+
+@kernel
+def _pack(emission: Array, initial: Array, transition: Array, point: Array) -> None:
+    size = len(point)
+    for i in range(size):
+        point[i, size] = initial[i]
+        for j in range(size):
+            point[i, j] = transition[i, j]
+        for j in range(emission.shape[1]):
+            point[i, size + 1 + j] = emission[i, j]
 
 
 @kernel
 def sweep(
-    y: Array,
-    edges: Array,
-    start: Array,
-    shared: tuple[bool, bool],
-    priors: Priors,
-    draws: int,
+    family: Any,
+    plan: Plan,
+    starts: Array,
     thin: int,
     rng: np.random.Generator,
-) -> Array:
-    """Every `thin`th sweep from `start`, shape (draws, regimes, columns).
+    out: tuple[Array, Array, Array],
+) -> None:
+    """Fill `out` with every `thin`th point from each start, its log-likelihood, and its filter's last state.
 
-    A regime's row holds its mean, sd, nu (infinite for Gaussian), initial probability and transition
-    probabilities. `shared` says whether all regimes have one mean, and one sd.
+    A point has a row per regime: its transition probabilities, its initial one, and its row of `emission`.
+    The arrays of `out` lead with (starts, draws). With no thinning at all, the starts are only evaluated.
     """
-    size = len(start)
-    out, path, scale = np.empty((draws, size, size + 4)), np.empty(len(y), np.int64), np.empty(size)
-    loc, sd, initial, transition, nu = (
-        np.empty(size),
-        np.empty(size),
-        np.empty(size),
-        np.empty((size, size)),
-        start[0, 2],
-    )
-    for i in range(size):
-        loc[i], sd[i], initial[i] = start[i, 0], start[i, 1], start[i, 3]
-        for j in range(size):
-            transition[i, j] = start[i, 4 + j]
-    if priors.initial == STATIONARY:
-        initial = stationary(transition)
-    for draw in range(draws):
-        for _ in range(thin):
-            for i in range(size):
-                scale[i] = sd[i] * math.sqrt(1 - 2 / nu)
-            table = (
-                student_table(y, loc, scale, nu, _log_peak(nu)) if nu < np.inf else gaussian_table(y, loc, sd)
-            )
-            _draw_path(table, initial, transition, edges, path, rng)
-            initial, transition = _draw_chain(path, edges, initial, transition, priors, rng)
-            nu = _draw_emissions(y, path, loc, sd, nu, shared, priors, rng)
-        for i in range(size):
-            out[draw, i, 0], out[draw, i, 1], out[draw, i, 2], out[draw, i, 3] = loc[i], sd[i], nu, initial[i]
-            for j in range(size):
-                out[draw, i, 4 + j] = transition[i, j]
-    return out
+    (points, logliks, states), edges = out, plan.edges
+    path = np.empty(edges[-1], np.int64)
+    for chain in range(len(starts)):
+        emission, initial, transition = _unpack(plan, starts[chain])
+        loglik, state, tables = _forward(family, edges, emission, initial, transition)
+        for draw in range(points.shape[1]):
+            for _ in range(thin):
+                for _ in range(int(plan.slides + rng.random())):
+                    slid, (moved, gain) = emission.copy(), _shift_odds(plan, transition, rng)
+                    shares = stationary(moved)
+                    gain += _slide(family, slid, stationary(transition), shares, math.exp(wide_step(rng)))
+                    if gain > -np.inf:
+                        firsts = shares if plan.start == STATIONARY else initial
+                        trial, _, trial_tables = _forward(family, edges, slid, firsts, moved)
+                        if accepts(gain + trial - loglik, rng):
+                            emission, initial, transition = slid, firsts, moved
+                            loglik, tables = trial, trial_tables
+                _draw_path(family, tables, edges, path, rng)
+                initial, transition = _draw_chain(plan, path, initial, transition, rng)
+                _draw_emission(family, path, emission, rng)
+                emission, initial, transition = _sorted(plan, emission, initial, transition)
+                loglik, state, tables = _forward(family, edges, emission, initial, transition)
+            _pack(emission, initial, transition, points[chain, draw])
+            logliks[chain, draw] = loglik
+            for i in range(len(state)):
+                states[chain, draw, i] = state[i]

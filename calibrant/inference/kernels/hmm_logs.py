@@ -119,13 +119,13 @@ def viterbi(initial: Array, transition: Array, table: Array, edges: Array) -> tu
     for sequence in range(len(edges) - 1):
         problem = (log_initial, moves, table, edges[sequence], edges[sequence + 1])
         if size == 2:
-            _score_few(2, registers(), registers(), problem)
+            _score_few(2, registers(0.0), registers(0.0), problem)
             total += _trace_back(2, path, problem)
         elif size == 3:
-            _score_few(3, registers(), registers(), problem)
+            _score_few(3, registers(0.0), registers(0.0), problem)
             total += _trace_back(3, path, problem)
         elif size == 4:
-            _score_few(4, registers(), registers(), problem)
+            _score_few(4, registers(0.0), registers(0.0), problem)
             total += _trace_back(4, path, problem)
         else:
             _score_many(size, spare, problem)

@@ -1,12 +1,14 @@
 """For posteriors with several modes: a model's own Gibbs sweeps, and Metropolis jumps between the modes.
 
 A model offers `sweep(objective)`, which returns a `Sweep`, or None under priors that it has no sweep for.
-A long series usually has a posterior close to a mixture of normals, and there independence Metropolis,
-started from all the modes, is much faster. It is tried first.
+Jumps are independence steps from a mixture fitted in warm-up, with the hidden states summed out. They also cross
+the directions in which sweeps are slow. With few parameters and a long series they suffice, and are tried first.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,50 +20,96 @@ from calibrant.inference.objective import Objective
 from calibrant.inference.optimise import Optimum, maximise
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.parameter import Values
+from calibrant.inference.priors import Prior
 from calibrant.inference.proposal import Proposal
 from calibrant.inference.samplers import auto, independence, nuts
+from calibrant.inference.warp import Warped, fit_warped
 from calibrant.progress import progress
-
-type Sweep = Callable[[Values, int, int, np.random.Generator], Values]
-"""(values, draws, thin, rng) -> every `thin`th state of a chain that leaves the posterior invariant."""
 
 _ROWS_PER_COORDINATE = 100
 """On a shorter series, sweeps are cheap and the posterior is far from normal."""
-_MOST_COORDINATES = 32
-_DRAWS_PER_JUMP = 4
-_PILOT_DRAWS = 200
-_MOST_WORK = 1.5e10
-"""Sweeps times the rough cost of one, in dates: an attempt stops short of a few minutes."""
+_FEW_COORDINATES, _MOST_COORDINATES = 8, 32
+_MOST_JUMPING = 100
+_DRAWS_PER_ROUND, _JUMPS_PER_ROUND = 4, 3
+_ROUNDS_AT_ONCE = 100
+_PILOT_DRAWS, _WARM_UP_DRAWS = 150, 600
+_CONTENDS = 15.0
+"""How far a mode may lie below the highest and still be proposed, in log posterior."""
+_LONGEST_ATTEMPT = 60.0
+"""In the nominal seconds of `Sweep.cost`, so that a seed repeats on any machine."""
+
+
+class Sweep(Protocol):
+    cost: float
+    """The rough seconds of one sweep, from the size of the problem."""
+
+    def __call__(
+        self, starts: Values, draws: int, thin: int, rng: np.random.Generator
+    ) -> tuple[Values, Array, Array]:
+        """Every `thin`th state of a chain from each start, with its log-likelihood and its filter's last state.
+
+        The chain leaves the posterior invariant. At `thin` zero it stays where it starts.
+        """
+
+
+class _Draws(NamedTuple):
+    """By chain and draw."""
+
+    free: Array
+    loglik: Array
+    states: Array
+
+    def part(self, draws: slice) -> "_Draws":
+        return _Draws(*(array[:, draws] for array in self))
+
+
+def is_usual(objective: Objective) -> bool:
+    """Whether nothing is fixed, and the priors differ from the defaults at most in their single numbers."""
+
+    def alike(ours: Prior, usual: Prior) -> bool:
+        if (ours.family, ours.on, set(ours.arguments)) != (usual.family, usual.on, set(usual.arguments)):
+            return False
+        pairs = ((value, usual.arguments[name]) for name, value in ours.arguments.items())
+        return all(np.array_equal(a, b) or np.ndim(a) == np.ndim(b) == 0 for a, b in pairs)
+
+    pairs = zip(objective.layout.parameters, objective.model.parameters(objective.data), strict=True)
+    return not objective.model.fixed and all(alike(ours.prior, usual.prior) for ours, usual in pairs)
 
 
 def run(objective: Objective, settings: Settings) -> Chains:
     if not hasattr(objective.model, "sweep"):
         raise InputError(f"{type(objective.model).__name__} has no Gibbs sweep; use another sampler.")
     sweep, size = objective.model.sweep(objective), objective.layout.size
-    modes = _modes(objective, settings.rng)
-    if size <= _MOST_COORDINATES and (sweep is None or len(objective.data) >= _ROWS_PER_COORDINATE * size):
-        near = [mode.free for mode in modes if mode.value > modes[0].value - 15]
-        first = _union([Proposal.around(mode, laplace_covariance(objective, mode), 6.0) for mode in near])
-        history = independence.warm_up(objective, settings, first.defended(0.1))
-        if sweep is None:
-            return auto.run_after(history, objective, settings)
-        if history[-1].efficiency > 0.25:
-            chains = independence.run_after(history, objective, settings)
+    if sweep is None and size > _MOST_COORDINATES:
+        return nuts.run(objective, settings)
+    starts = objective.starts(settings.rng)
+    if sweep is None:
+        return auto.run_after(_warm_up_at_modes(objective, settings, starts), objective, settings)
+    if size <= _FEW_COORDINATES and len(objective.data) >= _ROWS_PER_COORDINATE * size:
+        history = _warm_up_at_modes(objective, settings, starts)
+        if history[-1].efficiency > 0.4:
+            chains = independence.run_after(history, objective, settings, attempts=1)
             if chains.record["mixed"]:
                 return chains
-    if sweep is None:
-        return nuts.run(objective, settings)
-    return _run_sweeps(objective, settings, sweep, [mode.free for mode in modes])
+    return _run_sweeps(objective, settings, sweep, np.array(starts))
 
 
-def _modes(objective: Objective, rng: np.random.Generator) -> list[Optimum]:
-    """The distinct peaks of the posterior that the model's starts lead to, highest first."""
+def _warm_up_at_modes(
+    objective: Objective, settings: Settings, starts: list[Array]
+) -> list[independence.Batch]:
+    modes = _modes(objective, starts)
+    near = [mode.free for mode in modes if mode.value > modes[0].value - _CONTENDS]
+    first = _union([Proposal.around(mode, laplace_covariance(objective, mode), 6.0) for mode in near])
+    return independence.warm_up(objective, settings, first.defended(0.1))
+
+
+def _modes(objective: Objective, starts: list[Array]) -> list[Optimum]:
+    """The distinct peaks of the posterior that the starts lead to, highest first."""
     function, limits, count = (
         objective.log_posterior_gradient,
         objective.layout.limits,
         objective.data.observed.size,
     )
-    starts = objective.starts(rng)
     modes: list[Optimum] = []
     for start in starts:
         with suppress(InputError):
@@ -71,7 +119,7 @@ def _modes(objective: Objective, rng: np.random.Generator) -> list[Optimum]:
     return sorted(modes or [maximise(function, starts, limits, count)], key=lambda mode: -mode.value)
 
 
-def _union(proposals: list[Proposal]) -> Proposal:
+def _union(proposals: Sequence[Proposal]) -> Proposal:
     weights, *rest = (
         np.concatenate([getattr(p, name) for p in proposals])
         for name in ("weights", "centres", "shapes", "nu")
@@ -79,78 +127,118 @@ def _union(proposals: list[Proposal]) -> Proposal:
     return Proposal(weights / weights.sum(), *rest)
 
 
-def _run_sweeps(objective: Objective, settings: Settings, sweep: Sweep, modes: list[Array]) -> Chains:
-    """Chains that do not mix become warm-up for an attempt with more sweeps per draw."""
-    layout, rng, rows = objective.layout, settings.rng, len(objective.data)
-
-    def advance(free: Array, draws: int, thin: int, rng: np.random.Generator) -> Array:
-        return layout.unconstrain(sweep(layout.constrain(free), draws, thin, rng), (draws,))
-
-    thin = int(np.clip(1500 // rows, 2, 8))
-    pilots = [advance(mode, _PILOT_DRAWS + 20 * layout.size, thin, rng)[50:] for mode in modes]
-    local = [Proposal.fit(pilot, np.ones(len(pilot)), 1, 8.0, rng) for pilot in pilots]
-    ends = np.array([pilots[chain % len(pilots)][-1] for chain in range(settings.chains)])
-    free = _chains(objective, settings._replace(draws=_PILOT_DRAWS), advance, _union(local), ends, thin)
+def _run_sweeps(objective: Objective, settings: Settings, sweep: Sweep, starts: Array) -> Chains:
+    """Chains that do not mix are doubled in length, and thinned to the draws that were asked for."""
+    thin = int(np.clip(7e-5 // sweep.cost, 1, 4))
+    with progress("Warming up"):
+        pilots = _pilots(objective, sweep, starts, thin, settings.rng)
+    ends = pilots[np.arange(settings.chains) % len(pilots), -1]
+    count, jumps = max(_WARM_UP_DRAWS // settings.chains, 40), _learn(pilots, pilots, settings.rng)
+    recent = _chains(objective, settings._replace(draws=count), sweep, jumps, ends, thin, 1)
+    kept, effort = recent.part(slice(0)), 1
     while True:
-        points = free.reshape(-1, layout.size)
-        points = points[:: 1 + len(points) // 4000]
-        learnt = Proposal.fit(
-            points, np.ones(len(points)), int(np.clip(len(points) // (40 * layout.size), 1, 8)), 8.0, rng
-        )
-        free = _chains(objective, settings, advance, _union([learnt, _union(local)]), free[:, -1], thin)
-        chains = Chains(free, {}, {"sampler": "Gibbs with jumps", "thin": thin})
-        thin *= 4
-        work = settings.chains * settings.draws * thin * (rows + 100) * layout.size**0.5
-        if chains.mixed(objective) or work > _MOST_WORK:
+        jumps = _learn(_joined([kept, recent.part(slice(10, None))]).free, pilots, settings.rng)
+        missing = settings._replace(draws=settings.draws - kept.free.shape[1])
+        recent = _chains(objective, missing, sweep, jumps, recent.free[:, -1], thin, effort)
+        draws = _joined([kept, recent])
+        chains = Chains(draws.free, {}, {"sampler": "Gibbs with jumps", "thin": thin * effort})
+        if chains.mixed(objective) or draws.loglik.size * thin * effort * sweep.cost > _LONGEST_ATTEMPT:
             break
-    with progress("Filtering"):
-        loglik, log_posterior, states = _evaluate(objective, free.reshape(-1, layout.size))
-    shape = free.shape[:2]
-    stats = {"lp": log_posterior.reshape(shape), "loglik": loglik.reshape(shape)}
-    return chains._replace(stats=stats | carried_states(states, shape))
+        kept, effort = draws.part(slice(1, None, 2)), 2 * effort
+    shape = draws.loglik.shape
+    stats = {"lp": draws.loglik + _log_priors(objective, draws.free), "loglik": draws.loglik}
+    return chains._replace(stats=stats | carried_states(draws.states.reshape(draws.loglik.size, -1), shape))
+
+
+def _pilots(objective: Objective, sweep: Sweep, starts: Array, thin: int, rng: np.random.Generator) -> Array:
+    """Short chains of sweeps from the starts, without those that stay far below the best."""
+    layout = objective.layout
+    values, loglik, _ = sweep(layout.constrain(starts), _PILOT_DRAWS + 5 * layout.size, thin, rng)
+    free = layout.unconstrain(values, loglik.shape)[:, _PILOT_DRAWS // 3 :]
+    late = slice(-_PILOT_DRAWS // 2, None, 3)
+    heights = (loglik[:, late] + _log_priors(objective, free[:, late])).mean(axis=1)
+    return free[np.argsort(-heights)[: np.count_nonzero(heights >= heights.max() - _CONTENDS)]]
+
+
+def _learn(free: Array, pilots: Array, rng: np.random.Generator) -> Warped[Proposal] | None:
+    """A mixture fitted to the draws, which keeps a share for wherever each pilot went."""
+    size = free.shape[-1]
+    if size > _MOST_JUMPING:
+        return None
+    points = free.reshape(-1, size)
+    points = points[:: 1 + len(points) // 2500]
+    components = int(np.clip(len(points) // (2 * size**2 + 100), 1, 6))
+    learnt = fit_warped(points, np.ones(len(points)), components, 20.0, 0.05, rng)
+    local = _union(
+        [Proposal.fit(learnt.warp.forward(pilot)[0], np.ones(len(pilot)), 1, 8.0, rng) for pilot in pilots]
+    )
+    return Warped(_union([learnt.base, replace(local, weights=0.2 * local.weights)]), learnt.warp)
 
 
 def _chains(
     objective: Objective,
     settings: Settings,
-    advance: Callable[..., Array],
-    proposal: Proposal,
-    starts: Array,
+    sweep: Sweep,
+    jumps: Warped[Proposal] | None,
+    current: Array,
     thin: int,
-) -> Array:
-    """Each chain alternates a jump, with the hidden states summed out, and a few draws by sweeps."""
-    jumps = -(-settings.draws // _DRAWS_PER_JUMP)
+    effort: int,
+) -> _Draws:
+    """Rounds of a few jumps and then a few draws by sweeps. A draw takes `effort` times as many of both."""
+    layout, rngs, each = (
+        objective.layout,
+        settings.rng.spawn(len(current)),
+        max(_DRAWS_PER_ROUND // effort, 1),
+    )
+    rounds, tries = -(-settings.draws // each), _JUMPS_PER_ROUND * each * effort // _DRAWS_PER_ROUND
+    cores = settings.cores if sweep.cost * each * thin * effort > 5e-4 else 1
 
-    def run_chain(job: tuple[Array, np.random.Generator]) -> Array:
-        (current, rng), blocks = job, []
-        candidates = proposal.draw(jumps, rng)
-        bars = (
-            _evaluate(objective, candidates)[1]
-            - proposal.log_density(candidates)
-            + rng.standard_exponential(jumps)
-        )
-        for candidate, bar in zip(candidates, bars, strict=True):
-            weight = (
-                objective.log_prior(current)
-                + objective.loglik(current)
-                - proposal.log_density(current[None])[0]
-            )
-            blocks.append(advance(candidate if bar > weight else current, _DRAWS_PER_JUMP, thin, rng))
-            current = blocks[-1][-1]
-            done(1)
-        return np.concatenate(blocks)[: settings.draws]
+    def advance(points: Array, draws: int, thin: int, cores: int) -> _Draws:
+        """From points of shape (chains, starts, coordinates), to a chain's starts and their draws in a row."""
+        starts = layout.constrain(points)
 
-    jobs = list(zip(starts, settings.rng.spawn(len(starts)), strict=True))
-    with progress("Sampling (Gibbs)", jumps * len(jobs)) as done:
-        return np.array(list(thread_map(run_chain, jobs, settings.cores, chunk=1)))
+        def one(chain: int) -> tuple[Values, Array, Array]:
+            return sweep({name: value[chain] for name, value in starts.items()}, draws, thin, rngs[chain])
+
+        values, loglik, states = zip(*thread_map(one, range(len(points)), cores, chunk=1), strict=True)
+        shape = (len(points), loglik[0].size)
+        joined = {name: np.array([each[name] for each in values]) for name in starts}
+        free = layout.unconstrain(joined, (*points.shape[:2], draws))
+        return _Draws(free.reshape(*shape, -1), np.reshape(loglik, shape), np.reshape(states, (*shape, -1)))
+
+    def log_weights(free: Array, loglik: Array) -> Array:
+        assert jumps is not None
+        proposed = jumps.log_density(free.reshape(-1, layout.size)).reshape(loglik.shape)
+        return loglik + _log_priors(objective, free) - proposed
+
+    blocks = [advance(current[:, None], 1, 0, 1)]
+    with progress("Sampling (Gibbs)", rounds) as done:
+        for first in range(0, rounds, _ROUNDS_AT_ONCE):
+            count = min(rounds - first, _ROUNDS_AT_ONCE)
+            if jumps:
+                offers = jumps.draw(len(current) * count * tries, settings.rng).reshape(
+                    len(current), -1, layout.size
+                )
+                logliks = advance(np.clip(offers, *layout.limits), 1, 0, settings.cores).loglik
+                offered = log_weights(offers, logliks)
+                bars = offered + settings.rng.standard_exponential(offered.shape)
+            for position in range(0, count * tries, tries):
+                current = blocks[-1].free[:, -1].copy()
+                if jumps:
+                    for chain, weight in enumerate(log_weights(current, blocks[-1].loglik[:, -1])):
+                        for offer in range(position, position + tries):
+                            if bars[chain, offer] > weight:
+                                current[chain], weight = offers[chain, offer], offered[chain, offer]
+                blocks.append(advance(current[:, None], each, thin * effort, cores))
+                done(1)
+    return _joined(blocks).part(slice(1, 1 + settings.draws))
 
 
-def _evaluate(objective: Objective, points: Array) -> tuple[Array, Array, Array]:
-    """The log-likelihood, the log-posterior and the filter's last state at each point."""
-    values, log_prior = objective.layout.constrain(points), np.array([objective.log_prior(x) for x in points])
-    loglik, states = np.full(len(points), -np.inf), np.empty(len(points), dtype=object)
-    for row in np.flatnonzero(np.isfinite(log_prior)):
-        loglik[row], states[row] = objective.loglik_and_state(
-            {name: draws[row] for name, draws in values.items()}
-        )
-    return loglik, loglik + log_prior, states
+def _joined(blocks: Sequence[_Draws]) -> _Draws:
+    return _Draws(*(np.concatenate(arrays, axis=1) for arrays in zip(*blocks, strict=True)))
+
+
+def _log_priors(objective: Objective, free: Array) -> Array:
+    return np.reshape(
+        [objective.log_prior(point) for point in free.reshape(-1, free.shape[-1])], free.shape[:-1]
+    )

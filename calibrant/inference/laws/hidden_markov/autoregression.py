@@ -8,11 +8,12 @@ import numpy as np
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, Tensor
-from calibrant.inference.kernels import hmm_emissions
+from calibrant.inference.kernels import hmm_emissions, hmm_histories
 from calibrant.inference.laws.base import Gradient
 from calibrant.inference.laws.hidden_markov.base import HiddenMarkov
 from calibrant.inference.laws.hidden_markov.checks import check_above
 from calibrant.inference.laws.hidden_markov.gaussian import each_regime, shaped_like
+from calibrant.inference.laws.hidden_markov.trellis import Chain, Smoothed, Trellis, logs
 from calibrant.inference.mixture import Mixture
 
 MOST_HISTORIES = 1024
@@ -67,11 +68,11 @@ class AutoregressiveHMM(HiddenMarkov):
         # The regimes before a sequence begins bear on no score, so any law for them will do.
         return self.first_probabilities[now] * (self.regimes / len(now)), transition
 
-    def regime_gradient(self, by_initial: Array, by_transition: Array) -> tuple[Array, Array]:
-        size = self.regimes
-        return by_initial.reshape(size, -1).mean(axis=1), by_transition[self._moves].reshape(
-            size, -1, size
-        ).sum(axis=1)
+    def trellis(self, chain: Chain, y: Array, start: int) -> Trellis:
+        return HistoryTrellis(self, chain, self._whitened(y, start))
+
+    def log_density(self, y: Array) -> float:
+        return self.forward(y).loglik
 
     def states_along(self, path: Array) -> Array:
         return np.convolve(path, self.regimes ** np.arange(len(self.ar), -1, -1))[: len(path)]
@@ -83,21 +84,29 @@ class AutoregressiveHMM(HiddenMarkov):
         within = sources >= firsts[np.searchsorted(firsts, dates, side="right") - 1, None]
         return np.append(y, np.nan)[np.where(within, sources, -1)]
 
+    def _whitened(self, y: Array, start: int = 0) -> Array:
+        """`y[start:]` less its lags' weighted sum; NaN where a value is not scored."""
+        first = max(start - len(self.ar), 0)
+        edges = np.maximum(self.edges(len(y)) - first, 0)
+        return hmm_histories.whiten(y[first:], self.ar, edges)[start - first :]
+
     def log_emissions(self, y: Array, start: int = 0) -> Array:
-        whitened = y[start:] - self._lags(y, start)[:-1] @ self.ar
+        return self.log_whitened(self._whitened(y, start))
+
+    def log_whitened(self, whitened: Array) -> Array:
         return hmm_emissions.gaussian_table(whitened, self._intercept, self._scale)
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
-        lags, scale, size = self._lags(y)[:-1], self._scale, self.regimes
-        whitened = y - lags @ self.ar
+        whitened, scale, size = self._whitened(y), self._scale, self.regimes
         count, first, second = hmm_emissions.gaussian_sums(whitened, self._intercept, scale, weights)
         by_intercept = first / scale
         by_whitened = self._intercept / scale**2 @ weights - whitened * (scale**-2 @ weights)
         by_lagged_mean = np.outer(np.append(1.0, -self.ar), by_intercept)
+        by_whitened, known = np.nan_to_num(by_whitened), np.nan_to_num(y)
+        by_lag = np.array([by_whitened[lag:] @ known[:-lag] for lag in range(1, len(self.ar) + 1)])
         return {
             "mean": np.bincount(self._histories.ravel(), by_lagged_mean.ravel(), size),
-            "ar": -np.nan_to_num(by_whitened) @ np.nan_to_num(lags)
-            - self.mean[self._histories[1:]] @ by_intercept,
+            "ar": -by_lag - self.mean[self._histories[1:]] @ by_intercept,
             "sd": shaped_like(self.sd, ((second - count) / scale).reshape(size, -1).sum(axis=1)),
         }
 
@@ -128,3 +137,62 @@ class AutoregressiveHMM(HiddenMarkov):
         check_above("mean", self.mean)
         check_above("ar", self.ar)
         check_above("sd", self.sd, 0.0)
+
+
+class HistoryTrellis(Trellis):
+    """The passes that use the histories' structure. The kernels number histories with the oldest regime first."""
+
+    def __init__(self, law: AutoregressiveHMM, chain: Chain, whitened: Array) -> None:
+        self._law, self._chain, self._whitened = law, chain, whitened
+        self._rows = hmm_histories.newest_first(law.regimes, len(law.ar))
+
+    @cached_property
+    def _strided(self) -> hmm_histories.Forward:
+        return self._forward(hmm_histories.LONGEST_STRIDE)
+
+    @cached_property
+    def _daily(self) -> hmm_histories.Forward:
+        return self._forward(1)
+
+    def _forward(self, stride: int) -> hmm_histories.Forward:
+        law, (starts, _, edges) = self._law, self._chain
+        sd, starts = each_regime(law.sd, law.regimes), starts.take(self._rows, axis=1)
+        return hmm_histories.forward(
+            self._whitened, law.mean, law.ar, sd, starts, law.transition, edges, stride
+        )
+
+    @cached_property
+    def loglik(self) -> float:  # type: ignore[override]
+        return float(self._strided.terms.sum())
+
+    def terms(self) -> Array:
+        return self._daily.terms
+
+    def predicted(self, start: int = 0) -> Array:
+        return np.exp(self._log_predicted(start))
+
+    def log_filtered(self) -> Array:
+        return self._log_predicted(0)[:, :-1] + self._law.log_whitened(self._whitened) - self.terms()
+
+    def smooth(self) -> Smoothed:
+        """The gradients are for the regimes' chain, and are left at zero where a probability is."""
+        law, edges, size = self._law, self._chain.edges, self._law.regimes
+        weights = hmm_histories.smooth(self._strided, edges, self._rows)
+        follows = np.ones(edges[-1])
+        follows[edges[:-1]] = 0.0
+        firsts = weights[:, edges[:-1]].sum(axis=1)
+        moves = (weights @ follows).reshape(size, size, -1).sum(axis=2).T
+        by_initial = firsts.reshape(size, -1).sum(axis=1) / np.maximum(law.first_probabilities, 1e-300)
+        return Smoothed(weights, by_initial, moves / np.maximum(law.transition, 1e-300))
+
+    def _log_predicted(self, start: int) -> Array:
+        (starts, _, edges), (parents, now) = self._chain, np.divmod(self._rows, self._law.regimes)
+        table = np.empty((len(parents), edges[-1] + 1 - start))
+        earlier = self._daily.log_groups[max(start - 1, 0) :].T[parents]
+        table[:, int(start == 0) :] = earlier + logs(
+            self._law.transition[parents % len(self._law.mean), now, None]
+        )
+        table[:, edges[:-1][edges[:-1] >= start] - start] = logs(starts[1, :, None])
+        if start == 0:
+            table[:, 0] = logs(starts[0])
+        return table

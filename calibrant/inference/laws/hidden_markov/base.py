@@ -12,7 +12,13 @@ from calibrant.inference.arrays import Array, Seed, Tensor, generator
 from calibrant.inference.kernels import hmm_chain, hmm_logs
 from calibrant.inference.laws.base import Filtered, Gradient, SeriesLaw, StateKind
 from calibrant.inference.laws.hidden_markov.bands import pool_with_bands
-from calibrant.inference.laws.hidden_markov.checks import check_probabilities, join_sequences, read_field
+from calibrant.inference.laws.hidden_markov.checks import (
+    MOST_TABLE_ENTRIES,
+    check_probabilities,
+    check_table,
+    join_sequences,
+    read_field,
+)
 from calibrant.inference.laws.hidden_markov.trellis import (
     Chain,
     LogTrellis,
@@ -23,7 +29,8 @@ from calibrant.inference.laws.hidden_markov.trellis import (
 )
 from calibrant.inference.mixture import Mixture
 
-MOST_TABLE_ENTRIES = 200_000_000
+_CHUNK_ENTRIES = 50_000
+"""A table of this size stays in the processor's cache."""
 
 
 class Decoded(NamedTuple):
@@ -95,10 +102,6 @@ class HiddenMarkov(SeriesLaw):
         """The hidden state's initial and transition probabilities. A regime may be several states."""
         return self.first_probabilities, self.transition
 
-    def regime_gradient(self, by_initial: Array, by_transition: Array) -> tuple[Array, Array]:
-        """The gradients for the regimes' chain, from those for `hidden_chain`."""
-        return by_initial, by_transition
-
     def states_along(self, path: Array) -> Array:
         """The hidden states along a path of regimes."""
         return path
@@ -115,12 +118,13 @@ class HiddenMarkov(SeriesLaw):
         if start and state is None:
             state = self.filter(y[:start]).state
         (initial, transition), edges = self.hidden_chain(), self.edges(len(y))
-        if len(initial) * (len(y) - start) > MOST_TABLE_ENTRIES:
-            raise InputError(f"Hidden states times dates may be at most {MOST_TABLE_ENTRIES:,}.")
+        check_table(len(initial), len(y) - start)
         first = initial if state is None or (start and start in edges[:-1]) else state
         if start:
             edges = np.concatenate([[start], edges[:-1][edges[:-1] > start], edges[-1:]]) - start
-        chain = Chain(np.array([first, initial]), transition, edges)
+        return self.trellis(Chain(np.array([first, initial]), transition, edges), y, start)
+
+    def trellis(self, chain: Chain, y: Array, start: int) -> Trellis:
         trellis = ScaledTrellis(chain, self.log_emissions(y, start))
         return trellis if trellis.exact else LogTrellis(chain, self.log_emissions(y, start))
 
@@ -132,15 +136,21 @@ class HiddenMarkov(SeriesLaw):
         return self.forward(y).terms()
 
     def log_density(self, y: Array) -> float:
-        return self.forward(y).loglik
+        """A long series goes in chunks, unless a state becomes too unlikely to hand on as a probability."""
+        rows, value, state = max(_CHUNK_ENTRIES // self.regimes, 1000), 0.0, None
+        for start in range(0, len(y) - rows, rows):
+            trellis = self.forward(y[: start + rows], start, state)
+            if not isinstance(trellis, ScaledTrellis):
+                return self.forward(y).loglik
+            value, state = value + trellis.loglik, trellis.predicted(rows)[:, 0]
+        return value + self.forward(y, max(len(y) - 1, 0) // rows * rows, state).loglik
 
     def log_density_gradient(self, y: Array) -> tuple[float, Gradient]:
         trellis = self.forward(y)
         value = trellis.loglik
         if not np.isfinite(value):
             return value, {}
-        weights, *by_chain = trellis.smooth()
-        by_initial, by_transition = self.regime_gradient(*by_chain)
+        weights, by_initial, by_transition = trellis.smooth()
         if self.initial is None:
             by_transition = by_transition + _through_stationary(
                 self.transition, self.first_probabilities, by_initial

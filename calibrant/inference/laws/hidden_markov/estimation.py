@@ -9,9 +9,11 @@ import numpy as np
 
 from calibrant.errors import ConvergenceWarning, InputError, check_count, check_level
 from calibrant.inference.arrays import Array, Seed, generator
+from calibrant.inference.kernels import hmm_woven
 from calibrant.inference.kernels.hmm_chain import reestimate
 from calibrant.inference.laws.hidden_markov.base import HiddenMarkov
-from calibrant.inference.laws.hidden_markov.checks import join_sequences
+from calibrant.inference.laws.hidden_markov.checks import check_table, join_sequences
+from calibrant.inference.laws.hidden_markov.trellis import Smoothed
 
 MOST_REGIMES = 1000
 FLOOR = 0.1
@@ -100,16 +102,28 @@ def baum_welch(
 
 
 def climb(law: Estimable, y: Array, least_sd: Any, max_steps: int, tolerance: float) -> Estimate:
-    trellis = law.possible_forward(y)
-    history, converged = [trellis.loglik], False
-    while len(history) <= max_steps and not converged:
-        weights, by_initial, by_transition = trellis.smooth()
+    weavable = law.first_rows is None and law.regimes <= hmm_woven.MOST_STATES
+    woven, history = hmm_woven.weave(y) if weavable else None, []
+    while True:
+        loglik, rows, (weights, by_initial, by_transition) = _expect(law, y, woven)
+        history.append(loglik)
+        converged = len(history) > 1 and bool(abs(loglik - history[-2]) < tolerance)
+        if converged or len(history) > max_steps:
+            return Estimate(law.ordered(), np.array(history), converged)
         initial, transition = reestimate(law.first_probabilities, law.transition, by_initial, by_transition)
-        law = law.stepped(transition=transition, initial=initial, **law.maximise(y, weights, least_sd))
-        trellis = law.forward(y)
-        history.append(trellis.loglik)
-        converged = bool(abs(history[-1] - history[-2]) < tolerance)
-    return Estimate(law.ordered(), np.array(history), converged)
+        law = law.stepped(transition=transition, initial=initial, **law.maximise(rows, weights, least_sd))
+
+
+def _expect(law: Estimable, y: Array, woven: Array | None) -> tuple[float, Array, Smoothed]:
+    """The log-likelihood, the data in the order of the smoothed weights, and those. Woven data are faster."""
+    if woven is not None and min(law.transition.flat) >= hmm_woven.SMALLEST_MOVE:
+        check_table(law.regimes, len(y))
+        table = law.log_emissions(woven)
+        loglik, *slopes = hmm_woven.smooth(table, len(y), law.first_probabilities, law.transition)
+        if loglik > -np.inf:
+            return loglik, woven, Smoothed(table, *slopes)
+    trellis = law.possible_forward(y)
+    return trellis.loglik, y, trellis.smooth()
 
 
 def typical_spread(y: Array) -> Any:
