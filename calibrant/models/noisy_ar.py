@@ -6,13 +6,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from calibrant.inference.arrays import Array
 from calibrant.inference.data import Data
+from calibrant.inference.kernels import kalman_noisy
 from calibrant.inference.kernels.kalman_series import scales
 from calibrant.inference.laws.linear_gaussian import LinearGaussian
 from calibrant.inference.model import Model
+from calibrant.inference.objective import Objective
+from calibrant.inference.optimise import Optimum, maximise
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
+from calibrant.inference.samplers.sweeps import Sweep, is_usual
 from calibrant.inference.supports import Interval, Positive, Real
+
+_NAMES = ("mean", "phi", "state_sd", "noise_sd")
+_ANY_PHI = Prior("Uniform", lower=-1.0, upper=1.0)
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,7 @@ class NoisyAR1(Model):
     """
 
     observes = "levels"
+    sampler = "sweeps"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"noisy-ar1": {}}
 
     def parameters(self, data: Data) -> Sequence[Parameter]:
@@ -31,7 +40,7 @@ class NoisyAR1(Model):
         support, prior = Positive(closed=True), Prior("HalfNormal", sigma=2 * change)
         return [
             Parameter("mean", Real(), Prior("Normal", mu=mean, sigma=3 * sd), mean, unit=sd, origin=mean),
-            Parameter("phi", Interval(-1.0, 1.0), Prior("Uniform", lower=-1.0, upper=1.0), 0.8),
+            Parameter("phi", Interval(-1.0, 1.0), _ANY_PHI, 0.8),
             Parameter("state_sd", support, prior, 0.5 * change, unit=change),
             Parameter("noise_sd", support, prior, 0.5 * change, unit=change),
         ]
@@ -55,3 +64,35 @@ class NoisyAR1(Model):
         for phi, noise in ((like_data, 0.5 * change), (0.97, 0.95 * sd), (-0.7, 0.9 * sd)):
             state_sd = np.sqrt(max(sd**2 - noise**2, 0.05 * sd**2) * (1 - phi**2))
             yield {"mean": mean, "phi": phi, "state_sd": state_sd, "noise_sd": noise}
+
+    def search(self, objective: Objective, starts: list[Array]) -> Optimum | None:
+        """The mean and the common scale of the sds have closed forms, which leaves two numbers to search."""
+        if self.fixed or type(self) is not NoisyAR1:
+            return None
+        layout, y = objective.layout, objective.data.y
+        centre, values = scales(y)[0], layout.constrain(np.array(starts))
+        each = zip(values["phi"], values["state_sd"], values["noise_sd"], strict=True)
+        _, (shift, *rest) = max(kalman_noisy.climb(y - centre, *start) for start in each)
+        start = layout.unconstrain(dict(zip(_NAMES, (centre + shift, *rest), strict=True)))
+        return maximise(objective.loglik_gradient, [start], layout.limits, objective.data.observed.size)
+
+    def sweep(self, objective: Objective) -> Sweep | None:
+        usual = type(self) is NoisyAR1 and is_usual(objective)
+        return _Sweep(objective) if usual and objective.layout.parameters[1].prior == _ANY_PHI else None
+
+
+class _Sweep:
+    def __init__(self, objective: Objective) -> None:
+        layout, self._y = objective.layout, objective.data.y[:, None]
+        mean, _, state, noise = (p.prior.arguments for p in layout.parameters)
+        lower, upper = layout.flatten(layout.constrain(layout.limits), (2,))
+        widths = (mean["mu"], mean["sigma"], state["sigma"], noise["sigma"])
+        self._priors = kalman_noisy.Priors._make([*map(float, widths), lower, upper])
+        self.cost = (len(self._y) + 600) * 2e-8
+
+    def __call__(
+        self, starts: Values, draws: int, thin: int, rng: np.random.Generator
+    ) -> tuple[Values, Array, Array]:
+        rows = np.column_stack([starts[name] for name in _NAMES])
+        points, logliks, states = kalman_noisy.sweep(self._y, self._priors, rows, draws, thin, rng)
+        return {name: points[..., i] for i, name in enumerate(_NAMES)}, logliks, states

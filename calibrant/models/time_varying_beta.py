@@ -1,18 +1,20 @@
 """A market beta that drifts as a random walk."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from calibrant.errors import InputError
-from calibrant.inference.arrays import Array
+from calibrant.inference.arrays import Array, Seed
 from calibrant.inference.data import Data
+from calibrant.inference.forecast import Forecast, Origin
 from calibrant.inference.inputs import as_pair, extended_pair, new_inputs
 from calibrant.inference.laws.linear_gaussian import LinearGaussian
 from calibrant.inference.model import Model
+from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Positive, Real
@@ -87,6 +89,19 @@ class TimeVaryingBeta(Model):
         means = alpha + beta * market
         variance = means.var(axis=1) + noise_variance.mean() + beta_variance.mean() * market[:, 0] ** 2
         return pd.DataFrame({"mean": means.mean(axis=1), "sd": np.sqrt(variance)}, index)
+
+    def forecast(
+        self, fit: "Fit", market: Any, seed: Seed = None, paths: int | None = None, short: bool = False
+    ) -> Forecast:
+        """The asset's gain over the next dates, given the market's return on each. Beta goes on drifting."""
+        data, future = fit.data, new_inputs(market, fit.data)[0]
+        # Each origin holds all that the past says, so the forecast needs only the last date.
+        last = replace(
+            data, y=data.y[-1:], index=data.index[-1:], covariates={"X": data.covariates["X"][-1:]}
+        )
+        design = np.vstack([last.covariates["X"], future])[:, None]
+        origins = [Origin(replace(law, design=design), state) for law, state in fit.origins]
+        return Forecast(Objective(self, last), origins, len(future), paths, seed, short)
 
 
 def _market(data: Data) -> Array:

@@ -181,8 +181,54 @@ def test_beta_matches_statsmodels_when_the_market_is_still_for_forty_days():
     variance = 0.02**2 * found.predicted_state_cov[0, 0, -1] + noise_sd**2
     assert_allclose(fit.predict([0.02]), [[alpha + 0.02 * found.predicted_state[0, -1], np.sqrt(variance)]])
     for horizon in (1, 5):
-        with pytest.raises(cb.InputError, match="only at given inputs"):
+        with pytest.raises(cb.InputError, match=r"only at given inputs: use fit\.predict"):
             fit.forecast(horizon, seed=1).var()
+
+
+def test_a_moving_beta_forecasts_along_a_given_market_path():
+    fit, market = cb.mle(TimeVaryingBeta(), market_and_asset(0.05)), np.array([-0.05, 0.01, -0.03])
+    (alpha, beta_sd, noise_sd), (beta, sd) = fit.params, fit.states().iloc[-1][["beta", "beta_sd"]]
+    mean, spread = fit.predict(market[:1]).iloc[0]
+    assert fit.model.forecast(fit, market[:1]).var(0.99) == pytest.approx(-stats.norm.ppf(0.01, mean, spread))
+    exposures = np.cumsum(market[::-1])
+    variance = 3 * noise_sd**2 + (sd * market.sum()) ** 2 + beta_sd**2 * exposures @ exposures
+    exact = -stats.norm.ppf(0.01, 3 * alpha + beta * market.sum(), np.sqrt(variance))
+    assert fit.model.forecast(fit, market, seed=1).var(0.99) == pytest.approx(exact, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [pytest.param(with_gaps(NILE), marks=pytest.mark.slow), RETURNS[:250].to_numpy()],
+    ids=["levels", "white noise"],
+)
+def test_noisy_ar_steps_agree_with_quadrature(y):
+    """The mean is integrated out in closed form, and the rest on a grid, by a filter in NumPy."""
+    objective, centres = Objective(NoisyAR1(), y), (np.arange(60) + 0.5) / 60
+    mean, _, sd, _ = (p.prior.arguments for p in objective.layout.parameters)
+    phi, angle, size = np.meshgrid(
+        -np.cos(np.pi * centres), np.pi / 2 * centres, np.nanstd(y) * (0.35 + centres[::2]), sparse=True
+    )
+    state_sd, noise_sd = size * np.sin(angle), size * np.cos(angle)
+    level, unit, variance, sums = 0.0, 0.0, state_sd**2 / (1 - phi**2), 0.0
+    for value in y - mean["mu"]:
+        if not np.isnan(value):
+            total, error, rest = np.broadcast_arrays(variance + noise_sd**2, value - level, 1 - unit)
+            sums += np.array([np.log(total) * total + error**2, error * rest, rest**2]) / total
+            gain = variance / total
+            level, unit, variance = level + gain * error, unit + gain * rest, gain * noise_sd**2
+        level, unit, variance = phi * level, phi * unit, phi**2 * variance + state_sd**2
+    precision = sums[2] + mean["sigma"] ** -2
+    twice = sums[0] - sums[1] ** 2 / precision + np.log(precision) + (size / sd["sigma"]) ** 2
+    weights = np.exp(-0.5 * (twice - twice.min())) * size * np.sqrt(1 - phi**2)
+
+    starts = objective.layout.constrain(np.zeros((1, 4)))
+    draws, logliks, states = objective.model.sweep(objective)(starts, 20_000, 4, np.random.default_rng(0))
+    grids = {"phi": phi, "state_sd": state_sd, "noise_sd": noise_sd, "mean": mean["mu"] + sums[1] / precision}
+    for name, grid in grids.items():
+        centre = (weights * grid).sum() / weights.sum()
+        assert abs(draws[name].mean() - centre) < 0.06 * draws[name].std(), name
+    loglik, state = objective.loglik_and_state({name: values[0, -1] for name, values in draws.items()})
+    assert_allclose([logliks[0, -1], *states[0, -1]], [loglik, *state], rtol=1e-9)
 
 
 def test_constant_beta_is_flagged_with_a_profile_interval():

@@ -279,7 +279,7 @@ class LinearGaussian(SeriesLaw):
         if name := uncovered(self.system, dates):
             raise InputError(
                 f"This model's {name} changes by date and is not known that far ahead, "
-                "so it can be forecast only at given inputs."
+                "so it can be forecast only at given inputs: use fit.predict(inputs)."
             )
 
     def _draw(self, block: Array, count: int, rng: np.random.Generator) -> Array:
