@@ -27,6 +27,7 @@ for module in iter_modules(commands.__path__):
 def main() -> None:
     # Commands print a fit's problems and notes themselves.
     warnings.simplefilter("ignore", CalibrantWarning)
+    warnings.filterwarnings("ignore", "Glyph .* missing from font")
     os.environ["MPLBACKEND"] = "agg"
     # The libraries make many lasting objects. Sweeping them, on import and again on exit, costs seconds.
     gc.set_threshold(200_000)

@@ -59,7 +59,7 @@ def named_values(option: str, texts: list[str] | None) -> dict[str, Any]:
         name, _, value = text.partition("=")
         try:
             values[name.strip()] = ast.literal_eval(value.strip())
-        except (SyntaxError, ValueError):
+        except (SyntaxError, ValueError, TypeError):
             raise InputError(f"{option} takes a name and a number, such as phi=0.98, not {text!r}.") from None
     return values
 
@@ -74,7 +74,7 @@ def _prior(text: str) -> tuple[str, "Prior"]:
                 return name.strip(), Prior(
                     family, **{str(word.arg): ast.literal_eval(word.value) for word in keywords}
                 )
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, TypeError):
         pass
     raise InputError(
         f"--prior takes a name and a PyMC distribution with named arguments, "

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from calibrant.errors import InputError
+from calibrant.io.atomic import real_path
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,11 +29,8 @@ def working(description: str) -> AbstractContextManager[Any]:
 
 def require_folder(folder: Path) -> None:
     """Refuse, before long work, a folder that could not be written to after it."""
-    existing = next(
-        path
-        for path in (folder.expanduser().absolute(), *folder.expanduser().absolute().parents)
-        if path.exists()
-    )
+    target = real_path(folder)
+    existing = next(path for path in (target, *target.parents) if path.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         raise InputError(
             f"Cannot write to {folder}: {existing} is {'read-only' if existing.is_dir() else 'a file'}."

@@ -1,5 +1,6 @@
 """Priors as printable data: a PyMC distribution's name and arguments, on a parameter or a transform."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -62,6 +63,14 @@ class Prior:
         family: Any = getattr(pm, self.family, None)
         if pm.distributions.Continuous not in getattr(family, "__mro__", ()):
             raise InputError(f"{self.family!r} is not the name of a continuous PyMC distribution.")
+        # PyMC passes over a keyword that it does not know.
+        known = [
+            p.name
+            for p in inspect.signature(family.dist).parameters.values()
+            if p.kind is p.POSITIONAL_OR_KEYWORD
+        ]
+        for name in self.arguments:
+            check_choice(f"An argument of {self.family}", name, known)
         try:
             return family.dist(**(self.arguments if arguments is None else arguments), **options)
         except (TypeError, ValueError) as error:
@@ -72,8 +81,11 @@ class Prior:
         import pymc as pm
         import pytensor.tensor as pt
 
-        transform = TRANSFORMS[self.on]
-        terms = pm.logp(self.distribution(arguments), transform.forward(value), warn_rvs=False)
+        transform, distribution = TRANSFORMS[self.on], self.distribution(arguments)
+        sizes = zip(distribution.type.shape[::-1], value.type.shape[::-1], strict=False)
+        if distribution.ndim > value.ndim or any(own not in (1, None, size) and size for own, size in sizes):
+            raise InputError(f"The arguments of the prior {self} do not fit its parameter's shape.")
+        terms = pm.logp(distribution, transform.forward(value), warn_rvs=False)
         return terms if self.on == "x" else terms + pt.log(abs(transform.slope(value)))
 
 

@@ -80,6 +80,15 @@ def test_unknown_names_are_refused(options):
         cb.mle(NormalReturns(**options), Y)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [({"mu": 0, "sd": 1}, "argument of Normal"), ({"mu": [1, 2], "sigma": 1}, "shape")],
+)
+def test_a_prior_with_wrong_arguments_is_refused(arguments, message):
+    with pytest.raises(cb.InputError, match=message):
+        cb.sample(NormalReturns(priors={"mean": cb.Prior("Normal", **arguments)}), Y)
+
+
 def test_too_few_draws_are_never_presented_as_good():
     with pytest.warns(cb.ConvergenceWarning):
         posterior = cb.sample(MODEL, Y, draws=20, seed=1)

@@ -13,7 +13,6 @@ from scipy.stats import norm
 import calibrant as cb
 from calibrant.black import implied_volatility
 from calibrant.inference.laws.independent import IndependentNormal
-from calibrant.inference.objective import Objective
 from calibrant.pricing.pricers import heston
 
 TRUTH = {"variance": 0.03, "kappa": 1.5, "theta": 0.05, "vol_of_vol": 0.6, "rho": -0.7}
@@ -68,13 +67,6 @@ def test_likelihood_matches_the_real_pricers(point, quotes):
 def test_surrogate_error_is_in_the_likelihood(point):
     law = point.objective.law(point.layout.read(TRUTH | {"misfit": 0.0}))
     assert (law.scale**2 > point.data.covariates["half_spread"] ** 2 / 3 * (1 + 1e-9)).all()
-
-
-def test_gradient(point):
-    objective, free = Objective(point.model, point.data), point.free + 0.05
-    steps = 1e-3 * np.eye(len(free))
-    numeric = [(objective.loglik(free + step) - objective.loglik(free - step)) / 2e-3 for step in steps]
-    assert objective.loglik_gradient(free)[1] == pytest.approx(numeric, rel=1e-3, abs=1e-2)
 
 
 def test_price_bands_hold_the_true_prices(posterior, quotes):

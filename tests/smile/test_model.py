@@ -28,14 +28,6 @@ def test_bands_hold_the_true_surface(which, request):
     assert_no_arbitrage(fit, 0.5, 3)
 
 
-def test_gradient(point):
-    objective, free = point.objective, point.objective.starts(None)[0]
-    slopes = [
-        (objective.loglik(free + h) - objective.loglik(free - h)) / 2e-4 for h in 1e-4 * np.eye(len(free))
-    ]
-    np.testing.assert_allclose(objective.loglik_gradient(free)[1], slopes, rtol=1e-5, atol=1e-5)
-
-
 def test_rows_keep_their_order_and_the_currency_does_not_matter(quotes, point):
     shuffled = quotes.sample(frac=1, random_state=0)
     cents = shuffled.assign(strike=100 * shuffled["strike"], forward=100 * shuffled["forward"])

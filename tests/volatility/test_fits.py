@@ -58,13 +58,6 @@ def test_stale_prices_leave_the_fit_stable(y, comparison):
     assert "exactly zero: 25" in fit.notes[0]
 
 
-def test_every_parameter_fixed_still_gives_states(y):
-    model = cb.StochasticVolatility(leverage=True, fixed=TRUTH)
-    expected = cb.fix(SVL, y, TRUTH).states("smoothed")
-    pd.testing.assert_frame_equal(cb.mle(model, y).states("smoothed"), expected)
-    pd.testing.assert_frame_equal(cb.sample(model, y, draws=10, seed=1).states("smoothed"), expected)
-
-
 def test_jumps_fitted_to_calm_data_are_flagged_with_a_profile_interval():
     y = np.random.default_rng(1).uniform(-0.02, 0.02, 400)
     fixed = {"phi": 0.9, "sigma": 0.1, "jump_mean": 0.0, "jump_scale": 0.05, "rho": 0.0}

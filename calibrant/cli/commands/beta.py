@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from calibrant.cli import options, reading
-from calibrant.cli.output import exit_if_failed, print_json, print_table, say
+from calibrant.cli.output import exit_if_failed, print_json, print_table, require_folder, say
 from calibrant.errors import InputError, check_level
+from calibrant.io.atomic import as_path, write_atomically
 
 if TYPE_CHECKING:
     from calibrant.io.panel import Panel
@@ -42,13 +43,13 @@ def command(
     """Estimate alpha and beta by least squares and by Bayes, and plot them in beta.png."""
     from calibrant.inference.linear import against_ols
     from calibrant.inference.sample import sample
-    from calibrant.io.atomic import write_atomically
     from calibrant.models.beta_views import beta_figure, beta_narrowing, varying_beta
     from calibrant.models.market_beta import MarketBeta
     from calibrant.plots.style import to_png
 
     check_level(level, "--level")
     panel = _read(file, column or [], market, market_column, market_kind, factor or [], how)
+    require_folder(out)
     model = MarketBeta(tails=tails, spread=MarketBeta.spread if pool else None)
     posterior = sample(model, (panel.factors, panel.assets), draws, chains, cores, seed)
     table, notes = against_ols(posterior, level), list(posterior.notes)
@@ -106,10 +107,10 @@ def _read(
     from calibrant.io.panel import panel_returns
     from calibrant.io.series import SeriesFile
 
-    source, path = SeriesFile(file, **how), Path(market).expanduser()
+    source, path = SeriesFile(file, **how), as_path(market)
     if path.is_file():
         factors = _read_market_file(path, [market_column, *further], market_kind, how)
-        taken = set(factors) if path.samefile(file.expanduser()) else set()
+        taken = set(factors) if path.samefile(as_path(file)) else set()
     else:
         try:
             source.columns.choose(market)

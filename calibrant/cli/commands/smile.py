@@ -63,6 +63,8 @@ def command(
     )
     output.say(f"Read {len(quotes):,} usable quotes and dropped {len(quotes.attrs['dropped']):,}.")
 
+    output.require_folder(out)
+
     import calibrant as cb
     from calibrant.report.smile import smile_figures, write_smile_report
 

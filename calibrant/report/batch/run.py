@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from pathlib import Path
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike
+from calibrant.io.atomic import PathLike, as_path
 from calibrant.io.book import Asset, Book
 from calibrant.report.batch.job import Job, Recipe, fit_asset
 from calibrant.report.batch.store import Store
@@ -36,7 +35,7 @@ def run_batch(
             raise InputError(f"A portfolio needs a model of returns, which {recipe.model.describe()} is not.")
         weights = match_weights(weights, (name for name, _ in book))
         assets = chain([(PORTFOLIO, partial(portfolio_returns, book, weights))], assets)
-    store = Store(Path(folder).expanduser())
+    store = Store(as_path(folder))
     rows: dict[str, Row] = {}
     started: list[tuple[str, str]] = []
     reused = 0
