@@ -70,7 +70,8 @@ class Mixture:
             self.loc + self.scale * self._standard_quantile(probability), self.weights.shape
         )
         low, high, found = own.min(axis=-1), own.max(axis=-1), (self.weights * own).sum(axis=-1)
-        rest, rows = self, np.arange(len(found))
+        rest = self
+        rows: Array = np.arange(len(found))
         for _ in range(200):
             x = found[rows]
             excess = rest.cdf(x) - probability

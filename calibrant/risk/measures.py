@@ -66,7 +66,7 @@ def risk_table(
     """
     if not measures:
         raise InputError("Ask for at least one risk measure.")
-    rng, rows = generator(seed), {}
+    rng, rows = generator(seed), dict[Measure, dict[str, float | bool]]()
     for horizon in sorted({measure.horizon for measure in measures}):
         alike = [measure for measure in measures if measure.horizon == horizon]
         assessment = _Assessment(point, posterior, alike, rng, short)
