@@ -4,11 +4,12 @@ import tracemalloc
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import particles
-from arch.data import sp500
+from arch.data import nasdaq, sp500
 from particles import state_space_models
 
 import calibrant as cb
@@ -76,23 +77,35 @@ def filters(y: pd.Series) -> Iterator[Row]:
     yield Row("Peak memory, 100,000 particles", peak, "MB", accuracy="their history would take 8,000 MB")
 
 
-def updating(y: pd.Series) -> Iterator[Row]:
-    model, days = volatility(), 20
-    posterior = cb.sample(model, y[:-days], cores=1, seed=1)
-    times = []
-    for day in range(len(y) - days, len(y)):
-        seconds, posterior = timed(partial(posterior.update, y[day : day + 1]))
+def updating(name: str, model: cb.Model, data: Any, days: int = 20) -> Row:
+    def rows(start: int | None, stop: int | None) -> Any:
+        return tuple(part[start:stop] for part in data) if isinstance(data, tuple) else data[start:stop]
+
+    posterior, times = cb.sample(model, rows(None, -days), cores=1, seed=1), []
+    for day in range(-days, 0):
+        seconds, posterior = timed(partial(posterior.update, rows(day, day + 1 or None)))
         times.append(seconds)
-    theirs, refit = timed(partial(cb.sample, model, y, cores=1, seed=2))
+    theirs, refit = timed(partial(cb.sample, model, data, cores=1, seed=2))
     gap = ((posterior.params - refit.params) / refit.summary()["sd"]).abs().max()
     accuracy = f"after {days} days, means within {gap:.2f} posterior sds of the refit's"
-    yield Row(
-        "One-day update of 4,000 draws, median", float(np.median(times)), "s", "refit", theirs, 50, accuracy
-    )
+    work = f"One-day update of 4,000 draws, median: {name}"
+    return Row(work, float(np.median(times)), "s", "refit", theirs, 50, accuracy)
+
+
+def updates(y: pd.Series) -> Iterator[Row]:
+    yield updating("stochastic volatility", volatility(), y - y.mean())
+    yield updating("two regimes", cb.RegimeSwitching(2), y)
+    yield updating("local level", cb.LocalLevel(), y.cumsum())
+    yield updating("ARMA(2, 1)", cb.ARMA(2, 1), y)
+    yield updating("time-varying beta", cb.TimeVaryingBeta(), (y, log_returns(nasdaq)))
+
+
+def log_returns(index: Any) -> pd.Series:
+    return np.log(index.load()["Adj Close"]).diff().dropna()
 
 
 def run() -> Iterator[Row]:
     warnings.simplefilter("ignore", cb.CalibrantWarning)
-    y = np.log(sp500.load()["Adj Close"]).diff().dropna()
+    y = log_returns(sp500)
     yield from filters(y - y.mean())
-    yield from updating(y - y.mean())
+    yield from updates(y)

@@ -1,6 +1,7 @@
 """Maximum likelihood with a particle filter, and a profile that shows why resampling must be continuous."""
 
 import time
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -8,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from calibrant.errors import InputError, check_choice, check_count
+from calibrant.errors import ConvergenceWarning, InputError, check_choice, check_count
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
 from calibrant.inference.kernels.resampling import SYSTEMATIC
 from calibrant.inference.mle import PointFit, point_fit
 from calibrant.inference.objective import Objective
 from calibrant.inference.optimise import Optimum
-from calibrant.inference.particle_dynamics import bootstrap
 from calibrant.inference.particle_objective import Engine, ParticleObjective, choose_proposal
 from calibrant.inference.particle_run import MOST_PARTICLES, new_key
 from calibrant.inference.particle_search import find_peak, slopes
@@ -23,9 +23,10 @@ from calibrant.inference.uncertainty import Uncertainty
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PARTICLES = {"guided": 256, "bootstrap": 2048}
-_FORKED_GUIDED = 1024
-"""Half of the particles take each branch of a jump, and jumps leave the likelihood long, flat ridges."""
+_PARTICLES = {"guided": (256, 4096), "bootstrap": (2048, 16_384)}
+"""The range that the search chooses from."""
+_NOISIEST = 1.0
+"""The Monte Carlo sd of the log-likelihood past which its peak says little."""
 
 
 def estimate(
@@ -38,22 +39,26 @@ def estimate(
     """The peak of the likelihood under common random numbers."""
     began, rng = time.perf_counter(), generator(seed)
     proposal = choose_proposal(objective, proposal, starts[0])
-    if particles is None:
-        forks = bootstrap(objective.law(objective.layout.constrain(starts[0])), objective.data.y).forks
-        particles = max(_PARTICLES[proposal], forks * _FORKED_GUIDED)
-    check_count("particles", particles, 16, MOST_PARTICLES)
-    engine = Engine(int(particles), proposal, new_key(rng) >> 1, common=True)
-    peak = find_peak(ParticleObjective(objective.model, objective.data, engine), starts, rng)
+    least, most = _PARTICLES[proposal] if particles is None else (particles, particles)
+    check_count("particles", least, 16, MOST_PARTICLES)
+    engine = Engine(int(least), proposal, new_key(rng) >> 1, common=True)
+    peak = find_peak(ParticleObjective(objective.model, objective.data, engine), starts, rng, most)
+    error = min(peak.objective.spread(peak.free, 10), 1e300)
     record = {
         "engine": "particle",
-        "options": {"particles": engine.particles, "proposal": proposal},
+        "options": {"particles": peak.objective.engine.particles, "proposal": proposal},
         "filter": peak.objective.engine._asdict(),
         "continuous": peak.continuous,
         "information": peak.information.tolist(),
-        "loglik_error": min(peak.objective.spread(peak.free, 10), 1e300),
+        "loglik_error": error,
     }
     optimum = Optimum(peak.free, peak.objective.loglik(peak.free), peak.converged)
-    return point_fit(objective, optimum, record | {"seconds": time.perf_counter() - began})
+    fit = point_fit(objective, optimum, record | {"seconds": time.perf_counter() - began})
+    if error > _NOISIEST:
+        problem = f"A Monte Carlo sd of {error:.2g} in the log-likelihood hides its peak; use more particles."
+        fit.record["problems"].append(problem)
+        warnings.warn(problem, ConvergenceWarning, stacklevel=3)
+    return fit
 
 
 class _Differenced(ParticleObjective):

@@ -110,8 +110,8 @@ class ParticleObjective(Objective):
             return plan_for(particles, key_of(self.layout.flatten(values), seed))
         if scheme is None:
             scheme = AVERAGED if proposal == "guided" or dynamics.forks else CONTINUOUS
-        lattice = noise_lattice(particles, dynamics.normals, dynamics.forks)
-        return plan_for(particles, seed, scheme, 1.0)._replace(lattice=lattice)
+        plan = plan_for(particles, seed, scheme, 1.0)
+        return plan._replace(lattice=noise_lattice(plan.particles, dynamics.normals, dynamics.forks))
 
 
 def choose_proposal(objective: Objective, proposal: str | None, free: Array) -> str:

@@ -94,6 +94,13 @@ def test_the_particle_mle_of_a_linear_model_is_kalmans(noisy, proposal):
     assert_same_estimate(found, cb.mle(cb.LocalLevel(), noisy))
 
 
+def test_too_noisy_a_likelihood_fails_the_fit(sp):
+    levels = sp[2300:2500].cumsum()
+    with pytest.warns(cb.ConvergenceWarning, match="more particles"):
+        found = cb.mle(cb.LocalLevel(), levels, engine="particle", proposal="bootstrap", particles=32)
+    assert not found.diagnostics.ok
+
+
 @slow
 @pytest.mark.parametrize("name", ["svl", "svtl", "svlj"])
 def test_the_particle_mle_through_two_crashes(sp, name):
