@@ -36,6 +36,15 @@ def run() -> Iterator[Row]:
             "ARMA(2,1)", cb.ARMA(2, 1), y, arma, peer, [0.07, 0.5, -0.2, 0.3, 1.0]
         )
 
+        noisy = {"mean": 1.0, "phi": 0.9, "state_sd": 0.5, "noise_sd": 1.0}
+        if n <= RATED_SIZE:
+            y = cb.simulate(cb.NoisyAR1(), noisy, n, seed=1)
+            peer = SARIMAX(y, order=(1, 0, 0), trend="c", measurement_error=True)
+            rows = _likelihood_and_estimate(
+                "noisy AR(1)", cb.NoisyAR1(), y, noisy, peer, [0.1, 0.9, 1.0, 0.25]
+            )
+            yield from (row._replace(target=1) for row in rows)
+
         yield _many_series(n, 10, 10, 0.0, 2 if n == RATED_SIZE else 1)
     for states in (2, 10, 50):
         yield _many_series(RATED_SIZE, states, 10, 0.05, 1)

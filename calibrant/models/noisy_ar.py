@@ -82,6 +82,8 @@ class NoisyAR1(Model):
 
 
 class _Sweep:
+    starts: Sequence[Values] = ()
+
     def __init__(self, objective: Objective) -> None:
         layout, self._y = objective.layout, objective.data.y[:, None]
         mean, _, state, noise = (p.prior.arguments for p in layout.parameters)

@@ -22,6 +22,7 @@ class Emissions(NamedTuple):
     rank: int
     """The column of that row which orders the regimes."""
     slides: int = 0
+    starts: Sequence[Values] = ()
 
 
 def normal_arguments(parameter: Parameter) -> tuple[Any, Any]:
@@ -39,6 +40,7 @@ class RegimeSweep:
         edges, self._regimes = law.edges(len(objective.data)), law.regimes
         self._plan = hmm_gibbs.Plan(edges, concentration, _STARTS[initial], emissions.rank, emissions.slides)
         self._family, self._hidden = emissions.family, len(law.hidden_chain()[0])
+        self.starts = emissions.starts
         self.cost = (len(objective.data) + 100) * (40 + 3 * self._hidden + objective.layout.size) * 1e-9
         # Each parameter's columns in the kernel's points, and its rows: all of them, or one if it is shared.
         self._places, self._width = {}, 0

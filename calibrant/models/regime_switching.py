@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from calibrant.errors import check_choice
+from calibrant.inference.arrays import Array
 from calibrant.inference.data import Data
 from calibrant.inference.kernels import hmm_gibbs_gaussian as gibbs
 from calibrant.inference.kernels.hmm_draws import SdPrior
 from calibrant.inference.laws.hidden_markov import GaussianHMM, HiddenMarkov, StudentHMM
-from calibrant.inference.laws.hidden_markov.estimation import typical_spread
+from calibrant.inference.laws.hidden_markov.estimation import sticky_transition, typical_spread
 from calibrant.inference.laws.hidden_markov.gaussian import NU_RANGE
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
@@ -100,4 +102,35 @@ class RegimeSwitching(FlooredRegimeModel):
             *NU_RANGE,
         )
         names = ("mean", "sd", "nu") if student else ("mean", "sd")
-        return Emissions(family, names, gibbs.SD if sd.shape else gibbs.MEAN, slides=int(self.states == 2))
+        if not sd.shape:
+            return Emissions(family, names, gibbs.MEAN, slides=int(self.states == 2))
+        return Emissions(family, names, gibbs.SD, int(self.states == 2), self._collapsed(data, declared))
+
+    def _collapsed(self, data: Data, declared: Mapping[str, Parameter]) -> list[Values]:
+        """Each spike in the data, such as a peg's zero or a coarse price's tick, can hold a regime at the floor."""
+        least, starts = self.floor * declared["sd"].unit, []
+        usual = {name: p.start for name, p in declared.items()} | {
+            "transition": sticky_transition(self.states, 0)
+        }
+        spikes = _spikes(data.observed, least)
+        for held in range(1, self.states):
+            for centres in combinations(spikes, held):
+                mean = np.append(centres, np.full(self.states - held, data.observed.mean()))
+                sd = np.append(least * (1.02 + 0.02 * np.arange(held)), usual["sd"][held:])
+                starts.append(usual | {"sd": sd, "mean": mean if declared["mean"].shape else mean[0]})
+        return starts
+
+
+def _spikes(values: Array, width: float) -> list[float]:
+    """The three fullest places that hold most of the values within four widths of them inside one."""
+    values = np.sort(values)
+    near, around = (
+        np.searchsorted(values, values + reach) - np.searchsorted(values, values - reach)
+        for reach in (width, 4 * width)
+    )
+    counts = np.where(2 * near > around, near, 0)
+    found: list[float] = []
+    while len(found) < 3 and counts.max(initial=0) >= max(4, 0.02 * len(values)):
+        found.append(float(values[counts.argmax()]))
+        counts[np.abs(values - found[-1]) < 3 * width] = 0
+    return found

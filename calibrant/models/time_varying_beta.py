@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
@@ -100,7 +100,7 @@ class TimeVaryingBeta(Model):
             data, y=data.y[-1:], index=data.index[-1:], covariates={"X": data.covariates["X"][-1:]}
         )
         design = np.vstack([last.covariates["X"], future])[:, None]
-        origins = [Origin(replace(law, design=design), state) for law, state in fit.origins]
+        origins = [Origin(replace(cast(LinearGaussian, law), design=design), x) for law, x in fit.origins]
         return Forecast(Objective(self, last), origins, len(future), paths, seed, short)
 
 

@@ -61,6 +61,7 @@ def _autoregression(model, count, rng):
     y[10] = np.nan
     mean, sd, possible = _means_and_sds(model, y, count, rng)
     ar = np.broadcast_to(model.fixed.get("ar", rng.normal(0, 0.5, (count, lags))), (count, lags))
+    possible &= (np.abs(ar[:, -1]) < 1) & (np.abs(ar[:, 0]) < 1 - ar[:, 1:].sum(axis=1))
     weights, scale = np.column_stack([-ar[:, ::-1], np.ones(count)]), sd.reshape(count, *[1] * lags, -1)
     levels = [(weights * mean[:, history]).sum(axis=1) for history in product((0, 1), repeat=lags + 1)]
     levels = np.column_stack(levels).reshape(count, *[2] * (lags + 1))

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import calibrant as cb
+from calibrant.inference.kernels import hmm_woven
 from calibrant.inference.laws import hidden_markov as hm
 from tests.regimes.enumeration import FAMILIES, Enumeration, random_case
 
@@ -174,3 +175,31 @@ def test_textbook_examples(textbook):
 def test_refusals(call, message):
     with pytest.raises(cb.InputError, match=message):
         call()
+
+
+def test_a_history_that_underflows_can_come_back():
+    law = hm.AutoregressiveHMM(STICKY, [0.0, 100.0], [0.1, 2.0], 1.0)
+    y = np.array([0.0, 0.0, 0.0, 0.0, -200.0, 0.0])
+    every = Enumeration(law, y)
+    assert law.loglik(y) == pytest.approx(every.evidence[-1], abs=1e-8)
+    assert_allclose(law.probabilities(y, "smoothed"), every.probabilities("smoothed"), atol=1e-9)
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+def test_a_long_likelihood_in_chunks_is_the_whole_one(zeros):
+    law, y = random_case("gaussian", 5, 35_000, np.random.default_rng(4), zeros=zeros)
+    law = replace(law, first_rows=np.array([0, 10_000, 25_001]))
+    assert law.log_density(y) == pytest.approx(law.filter(y).terms.sum(), abs=1e-7)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student", "categorical", "multivariate"])
+@given(size=st.integers(1, 8), dates=st.integers(1, 200), seed=seeds)
+def test_woven_passes_are_the_plain_ones(family, size, dates, seed):
+    law, y = random_case(family, size, dates, np.random.default_rng(seed), stationary=False)
+    table, plain = law.log_emissions(hmm_woven.weave(y)), law.forward(y)
+    loglik, *slopes = hmm_woven.smooth(table, dates, law.initial, law.transition)
+    assert loglik == pytest.approx(plain.loglik, abs=1e-9)
+    weights = table.reshape(size, -1, 8).mT.reshape(size, -1)
+    assert not weights[:, dates:].any()
+    for ours, theirs in zip((weights[:, :dates], *slopes), plain.smooth(), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pytensor.compile import Mode
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import calibrant as cb
 from calibrant.inference.laws import hidden_markov as hm
 from calibrant.inference.laws.hidden_markov.estimation import typical_spread
+from calibrant.inference.proposal import Proposal
 from calibrant.models.categorical_regimes import CategoricalRegimes
 from calibrant.models.multivariate_regimes import MultivariateRegimes
 from calibrant.models.regime_supports import FirstColumnOrdered, LastShareOrdered
@@ -44,13 +45,33 @@ def test_mle_against_statsmodels(sp500):
     )
 
 
-def test_hamiltons_gnp_model():
+def gnp():
     # The series lives in a statsmodels test module, which only its own pytest settings can import.
     source = (
         files("statsmodels").joinpath("tsa/regime_switching/tests/test_markov_autoregression.py").read_text()
     )
-    rgnp = ast.literal_eval(re.search(r"^rgnp = (\[.*?\])", source, re.DOTALL | re.MULTILINE)[1])
-    fit = cb.mle(SwitchingAutoregression(lags=4), np.array(rgnp))
+    return np.array(ast.literal_eval(re.search(r"^rgnp = (\[.*?\])", source, re.DOTALL | re.MULTILINE)[1]))
+
+
+@pytest.mark.slow
+def test_hamiltons_gnp_posterior_agrees_with_importance_sampling():
+    """The proposal is wide and fitted to another seed's draws; the weights come from the PyTensor model."""
+    other, fit = (cb.sample(SwitchingAutoregression(), gnp(), seed=seed, cores=1) for seed in (0, 1))
+    layout, objective, rng = fit.layout, fit.objective, np.random.default_rng(0)
+    free = layout.unconstrain(other.draws, other.shape).reshape(-1, layout.size)
+    proposal = Proposal.fit(free, np.ones(len(free)), 6, 5.0, rng).defended(0.2)
+    points = proposal.draw(40_000, rng)
+    densities = [
+        prior + objective.loglik(x) if (prior := objective.log_prior(x)) > -np.inf else prior for x in points
+    ]
+    weights = special.softmax(densities - proposal.log_density(points))
+    means, summary = weights @ layout.flatten(layout.constrain(points), (len(points),)), fit.summary()
+    assert fit.diagnostics.ok and 1 / (weights @ weights) > 3000
+    assert (np.abs(summary["mean"] - means) < 0.1 * summary["sd"]).all()
+
+
+def test_hamiltons_gnp_model():
+    fit = cb.mle(SwitchingAutoregression(lags=4), gnp())
     assert fit.loglik == pytest.approx(-181.263, abs=5e-4)
     published = {"mean[0]": -0.359, "mean[1]": 1.164, "transition[0, 0]": 0.755, "transition[1, 1]": 0.904}
     assert_allclose(fit.params[list(published)], list(published.values()), atol=5e-4)

@@ -108,6 +108,15 @@ def test_ten_seeds_agree(sp500):
 
 
 @pytest.mark.slow
+def test_every_seed_finds_the_regimes_that_a_coarse_price_puts_on_its_ticks():
+    rng = np.random.default_rng(0)
+    y = np.round(rng.normal(0, 1.3, 250)) + rng.normal(0, 0.01, 250)
+    fits = [cb.sample(cb.RegimeSwitching(3), y, seed=seed, cores=1) for seed in range(3)]
+    assert all(fit.diagnostics.ok and fit.params["sd[1]"] < 0.3 for fit in fits)
+    assert (np.ptp([fit.params for fit in fits], axis=0) < 0.25 * fits[0].summary()["sd"]).all()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("states", [2, 3])
 @pytest.mark.parametrize("rows", [60, 250, 2000])
 @pytest.mark.parametrize("currency", ["DKK", "LTL", "MTL", "CHF"])

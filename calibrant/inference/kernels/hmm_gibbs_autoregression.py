@@ -16,7 +16,7 @@ _AR = 2
 
 
 class Family(NamedTuple):
-    """Normal lag weights."""
+    """Normal lag weights, cut to the stationary region."""
 
     plain: hmm_gibbs_gaussian.Family
     scored: Array
@@ -68,7 +68,7 @@ def draw_path(
                 oldest += 1
                 left -= origins[t, oldest, group]
             history = np.uint32(oldest * groups + group)
-            group, path[t] = np.int64(history // np.uint32(size)), history % np.uint32(size)
+            group, path[t] = int(np.int64(history // np.uint32(size))), history % np.uint32(size)
 
 
 @kernel
@@ -97,6 +97,19 @@ def _regress(rows: Array, weights: Array, centre: float, width: float, rng: np.r
         for t in range(len(weights)):
             residuals[t] -= coefficient * row[t]
     return slope
+
+
+@kernel
+def _is_stationary(ar: Array) -> bool:
+    """By the partial autocorrelations, from the last."""
+    for lag in range(len(ar) - 1, -1, -1):
+        partial, longer = ar[lag], ar
+        if not abs(partial) < 1:
+            return False
+        ar = np.empty(lag)
+        for i in range(lag):
+            ar[i] = (longer[i] + partial * longer[lag - 1 - i]) / (1 - partial**2)
+    return True
 
 
 @kernel
@@ -130,6 +143,11 @@ def draw(family: Family, path: Array, emission: Array, rng: np.random.Generator)
         for t in range(dates):
             rows[row, t] = values[t]
     ar = _regress(rows, weights, family.ar_centre, family.ar_width, rng)
+    if not _is_stationary(ar):
+        for lag in range(lags):
+            back, ar[lag] = ar[lag] - emission[0, _AR + lag], emission[0, _AR + lag]
+            for t in range(dates):
+                rows[lags, t] += back * rows[lag, t]
 
     counts, squares = np.empty(size), np.empty(size)
     for i in range(size):

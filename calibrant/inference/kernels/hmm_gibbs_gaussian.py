@@ -130,15 +130,15 @@ def draw(family: Family, path: Array, emission: Array, rng: np.random.Generator)
     counts, pulls, gaps, squares = np.zeros(size), np.zeros(size), np.zeros(size), np.zeros(size)
     for t in range(len(y)):
         if y[t] == y[t]:
-            i, weight = np.uint64(path[t]), 1.0
-            gap = y[t] - emission[i, MEAN]
+            now, weight = np.uint64(path[t]), 1.0
+            gap = y[t] - emission[now, MEAN]
             if student:
-                nu = emission[i, NU]
-                weight = 2 * rng.standard_gamma((nu + 1) / 2) / (nu - 2 + (gap / emission[i, SD]) ** 2)
-            counts[i] += 1
-            pulls[i] += weight
-            gaps[i] += weight * gap
-            squares[i] += weight * gap * gap
+                nu = emission[now, NU]
+                weight = 2 * rng.standard_gamma((nu + 1) / 2) / (nu - 2 + (gap / emission[now, SD]) ** 2)
+            counts[now] += 1
+            pulls[now] += weight
+            gaps[now] += weight * gap
+            squares[now] += weight * gap * gap
     group = size if family.one_mean else 1
     for first in range(0, size, group):
         precision = family.mean_width**-2

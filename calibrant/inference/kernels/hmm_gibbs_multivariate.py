@@ -93,7 +93,8 @@ def _complete(family: Family, t: int, mean: Array, root: Array, values: Array) -
             for k in range(count):
                 sorted_root[a, b] += root[order[a], k] * root[order[b], k]
     factor(sorted_root)
-    for a, i in enumerate(order):
+    for a in range(count):
+        i = int(order[a])
         expected = mean[i]
         for b in range(a):
             expected += sorted_root[a, b] * z[b]

@@ -33,8 +33,8 @@ LONGEST_STRIDE = 64
 """A mass grows at most K-fold a date, so it cannot overflow in this many."""
 _NEVER = -1e300
 
-# glibc hands freed blocks back to the system, to be paged in again by the next pass at several times its cost,
-# unless it has once freed a larger one.
+# glibc hands freed tables back to the system, and paging them in again nearly doubles the cost of a pass,
+# unless it has once freed a larger block. This one is never touched.
 np.empty(4_000_000)
 
 

@@ -7,10 +7,10 @@ the directions in which sweeps are slow. With few parameters and a long series t
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import linalg
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
@@ -42,6 +42,8 @@ _LONGEST_ATTEMPT = 60.0
 class Sweep(Protocol):
     cost: float
     """The rough seconds of one sweep, from the size of the problem."""
+    starts: Sequence[Values]
+    """Where modes may lie that neither the model's own starts nor a sweep would find."""
 
     def __call__(
         self, starts: Values, draws: int, thin: int, rng: np.random.Generator
@@ -63,14 +65,37 @@ class _Draws(NamedTuple):
         return _Draws(*(array[:, draws] for array in self))
 
 
+class _Jumps(NamedTuple):
+    """A mixture of proposals."""
+
+    parts: Sequence[Proposal | Warped[Proposal]]
+    shares: Array
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        counts = zip(self.parts, rng.multinomial(count, self.shares), strict=True)
+        return rng.permutation(np.concatenate([part.draw(each, rng) for part, each in counts]))
+
+    def log_density(self, points: Array) -> Array:
+        return np.logaddexp.reduce(
+            [part.log_density(points) for part in self.parts] + np.log(self.shares)[:, None]
+        )
+
+
 def is_usual(objective: Objective) -> bool:
-    """Whether nothing is fixed, and the priors differ from the defaults at most in their single numbers."""
+    """Whether nothing is fixed, and the priors differ from the defaults at most in their numbers.
+
+    Arrays must keep their shapes, and may differ only in a location-scale family.
+    """
 
     def alike(ours: Prior, usual: Prior) -> bool:
         if (ours.family, ours.on, set(ours.arguments)) != (usual.family, usual.on, set(usual.arguments)):
             return False
         pairs = ((value, usual.arguments[name]) for name, value in ours.arguments.items())
-        return all(np.array_equal(a, b) or np.ndim(a) == np.ndim(b) == 0 for a, b in pairs)
+        location_scale = "mu" in usual.arguments
+        return all(
+            np.array_equal(a, b) or (np.shape(a) == np.shape(b) and (location_scale or not np.ndim(a)))
+            for a, b in pairs
+        )
 
     pairs = zip(objective.layout.parameters, objective.model.parameters(objective.data), strict=True)
     return not objective.model.fixed and all(alike(ours.prior, usual.prior) for ours, usual in pairs)
@@ -85,6 +110,7 @@ def run(objective: Objective, settings: Settings) -> Chains:
     starts = objective.starts(settings.rng)
     if sweep is None:
         return auto.run_after(_warm_up_at_modes(objective, settings, starts), objective, settings)
+    starts += map(objective.layout.unconstrain, sweep.starts)
     if size <= _FEW_COORDINATES and len(objective.data) >= _ROWS_PER_COORDINATE * size:
         history = _warm_up_at_modes(objective, settings, starts)
         if history[-1].efficiency > 0.4:
@@ -145,6 +171,9 @@ def _run_sweeps(objective: Objective, settings: Settings, sweep: Sweep, starts: 
         if chains.mixed(objective) or draws.loglik.size * thin * effort * sweep.cost > _LONGEST_ATTEMPT:
             break
         kept, effort = draws.part(slice(1, None, 2)), 2 * effort
+        early, *_, late = np.array_split(draws.loglik, 8, axis=1)
+        if late.mean() > early.mean() + late.std():  # They found a higher mode, so that was warm-up too.
+            kept = draws.part(slice(0))
     shape = draws.loglik.shape
     stats = {"lp": draws.loglik + _log_priors(objective, draws.free), "loglik": draws.loglik}
     return chains._replace(stats=stats | carried_states(draws.states.reshape(draws.loglik.size, -1), shape))
@@ -160,26 +189,46 @@ def _pilots(objective: Objective, sweep: Sweep, starts: Array, thin: int, rng: n
     return free[np.argsort(-heights)[: np.count_nonzero(heights >= heights.max() - _CONTENDS)]]
 
 
-def _learn(free: Array, pilots: Array, rng: np.random.Generator) -> Warped[Proposal] | None:
-    """A mixture fitted to the draws, which keeps a share for wherever each pilot went."""
+def _learn(free: Array, pilots: Array, rng: np.random.Generator) -> _Jumps | None:
+    """An equal share for each mode of the draws, however rare, and a small one for wherever a pilot went."""
     size = free.shape[-1]
     if size > _MOST_JUMPING:
         return None
-    points = free.reshape(-1, size)
-    points = points[:: 1 + len(points) // 2500]
-    components = int(np.clip(len(points) // (2 * size**2 + 100), 1, 6))
-    learnt = fit_warped(points, np.ones(len(points)), components, 20.0, 0.05, rng)
-    local = _union(
-        [Proposal.fit(learnt.warp.forward(pilot)[0], np.ones(len(pilot)), 1, 8.0, rng) for pilot in pilots]
-    )
-    return Warped(_union([learnt.base, replace(local, weights=0.2 * local.weights)]), learnt.warp)
+    modes = []
+    for inside in _separate(free, np.ones(free.shape[:2], bool)):
+        points = free[inside][:: 1 + inside.sum() // 2500]
+        components = int(np.clip(len(points) // (2 * size**2 + 100), 1, 6))
+        modes.append(fit_warped(points, np.ones(len(points)), components, 20.0, 0.05, rng))
+    local = _union([Proposal.fit(pilot, np.ones(len(pilot)), 1, 8.0, rng) for pilot in pilots])
+    return _Jumps([*modes, local], np.append(np.full(len(modes), 0.88 / len(modes)), 0.12))
+
+
+def _separate(free: Array, inside: Array, cuts: int = 3) -> list[Array]:
+    """Split the draws `inside` at a gap, if any, along the direction in which the chains move most slowly."""
+    size, points = free.shape[-1], free[inside]
+    centred = (free - points.mean(axis=0)) * inside[..., None]
+    lagged = np.tensordot(centred[:, _DRAWS_PER_ROUND:], centred[:, :-_DRAWS_PER_ROUND], ((0, 1), (0, 1)))
+    scatter = np.tensordot(centred, centred, ((0, 1), (0, 1))) + 1e-12 * np.eye(size)
+    memory, directions = linalg.eigh((lagged + lagged.T) / 2, scatter)
+    if not cuts or memory[-1] < 0.25:
+        return [inside]
+    # The best cut in two, of numbers whose squares sum to one. A normal's halves are 2.65 sds apart.
+    along = centred @ directions[:, -1]
+    ordered, below = np.sort(along[inside]), np.arange(1, len(points))
+    gaps = -np.cumsum(ordered)[:-1] * len(points) / (below * below[::-1])
+    explained = gaps**2 * below * below[::-1] / len(points)
+    cut = np.argmax(explained)
+    if gaps[cut] ** 2 * len(points) < 3.3**2 * (1 - explained[cut]) or min(cut, len(points) - cut) < 5 * size:
+        return [inside]
+    low = along <= ordered[cut]
+    return [mode for side in (low, ~low) for mode in _separate(free, inside & side, cuts - 1)]
 
 
 def _chains(
     objective: Objective,
     settings: Settings,
     sweep: Sweep,
-    jumps: Warped[Proposal] | None,
+    jumps: _Jumps | None,
     current: Array,
     thin: int,
     effort: int,
