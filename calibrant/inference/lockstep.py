@@ -146,7 +146,8 @@ def _(law: AutoregressiveHMM, fields: Fields, y: Array, t: int) -> Array | float
 @_log_emission.register
 def _(law: MultivariateHMM, fields: Fields, y: Array, t: int) -> Array | float:
     """Series by series, each given those before it."""
-    mean, covariance, total = fields["mean"], fields["covariance"], 0.0
+    mean, covariance = fields["mean"], fields["covariance"]
+    total: Array | float = 0.0
     for series in np.flatnonzero(~np.isnan(y[t])):
         error, shared = y[t, series] - mean[:, series], covariance[:, series]
         total = total + _log_normal(error, np.sqrt(shared[:, series]))

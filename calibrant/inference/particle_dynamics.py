@@ -134,7 +134,7 @@ def smoothing(law: Any, y: Array) -> Dynamics:
     return replace(_twisted(plain, guide), size=2, link=particle_volatility.twisted_link)
 
 
-def _twisted(plain: Dynamics, guide: Array | None) -> Dynamics:
+def _twisted(plain: Dynamics, guide: Any) -> Dynamics:
     return replace(
         plain, table=guide, move=particle_volatility.twisted_move, weigh=particle_volatility.skip, link=None
     )

@@ -197,7 +197,7 @@ class _Search:
         radius = self._radius
         if not self.continuous:
             # A wide quadratic rises above the jumps, but a skewed likelihood pulls its peak aside.
-            radius = float(np.clip(2.3 * np.sqrt(tuned.spread(free, 8)), 0.7, radius))
+            radius = float(np.clip(3.5 * np.sqrt(tuned.spread(free, 8)), 0.7, radius))
         for _ in range(6):
             slope, information = self._quadratic(surface, here, root, radius)
             root = _covariance_root(information)

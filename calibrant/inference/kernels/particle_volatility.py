@@ -132,9 +132,14 @@ def weigh(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) 
 
 
 @helper
-def _lookahead(table: Any, t: int, mean: Lanes, sd: float) -> Lanes:
-    """The log of the mean of date t's guide, after a step with this mean and sd."""
-    return log_mean_guide(mean - table[t, 1 + CENTRE], sd * sd, table[t, 1 + SLOPE], table[t, 1 + CURVATURE])
+def _guide(table: Any, t: int) -> tuple[float, float, float]:
+    return table[t, 1 + CENTRE], table[t, 1 + SLOPE], table[t, 1 + CURVATURE]
+
+
+@helper
+def _lookahead(guide: tuple[float, float, float], mean: Lanes, sd: float) -> Lanes:
+    """The log of a guide's mean, after a step with this mean and sd."""
+    return log_mean_guide(mean - guide[0], sd * sd, guide[1], guide[2])
 
 
 @kernel
@@ -145,7 +150,7 @@ def twisted_move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out
     it gets h itself.
     """
     law, width, y = _read(constants), len(out), table[t, 0]
-    centre, slope, curvature = table[t, 1 + CENTRE], table[t, 1 + SLOPE], table[t, 1 + CURVATURE]
+    (centre, slope, curvature), ahead = _guide(table, t), _guide(table, t + 1)
     variance, means = _step(table, t, law)[2] ** 2, (len(cloud) - 1) * width
     phi, lever, next_sd = _step(table, t + 1, law)
     shrink = 1.0 / (1.0 + curvature * variance)
@@ -163,17 +168,17 @@ def twisted_move(constants: Any, table: Any, t: int, cloud: Any, noise: Any, out
                 mean += lever * _shock(seen, noise, i, law, constants, out)
         store(cloud, i, centre + offset)
         store(cloud, means + i, mean)
-        store(out, i, load(out, i) + gain + _lookahead(table, t + 1, mean, next_sd))
+        store(out, i, load(out, i) + gain + _lookahead(ahead, mean, next_sd))
 
 
 @kernel
 def twisted_link(constants: Any, table: Any, t: int, cloud: Any, given: Any, out: Any) -> None:
     """For a cloud of two rows, up to a constant. It takes back the look ahead that the weights hold."""
-    sd, width = _step(table, t, _read(constants))[2], len(out)
+    sd, width, guide = _step(table, t, _read(constants))[2], len(out), _guide(table, t)
     for i in range(0, width, WIDTH):
         mean = load(cloud, width + i)
         gap = (given[0, 0] - mean) * (1.0 / sd)
-        store(out, i, load(out, i) - 0.5 * gap * gap - _lookahead(table, t, mean, sd))
+        store(out, i, load(out, i) - 0.5 * gap * gap - _lookahead(guide, mean, sd))
 
 
 @kernel

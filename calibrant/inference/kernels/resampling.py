@@ -153,8 +153,8 @@ def average(ordered: Any, mass: float, count: int, ancestors: Any, values: Any) 
     passed, before = 0, 0.0
     for k in range(count):
         passed = max(passed, ancestors[k])
-        i = np.uintp(min(passed, count - 1))
-        upto = areas[i] - (ends[i] - (k + 1)) * (ordered[0, i] - origin)
+        last = np.uintp(min(passed, count - 1))
+        upto = areas[last] - (ends[last] - (k + 1)) * (ordered[0, last] - origin)
         values[k], before = origin + (upto - before), upto
 
 
