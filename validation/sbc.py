@@ -4,11 +4,13 @@ python -m validation.sbc [ROW ...] [--replications N] [--save FOLDER] [--workers
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import calibrant as cb
 from benchmarks.harness import table_line
 from calibrant.io.atomic import write_atomically
 from calibrant.risk.study import study
@@ -17,6 +19,14 @@ from validation.examples import examples
 
 ROWS, DRAWS, CHAINS = 100, 150, 2
 DEFAULT_REPLICATIONS, OTHER_REPLICATIONS = 200, 50
+PRIORS = {
+    # Under the defaults, many simulated rates round to exactly 0 or 1.
+    "beta-regression": {
+        "intercept": cb.Prior("Normal", mu=0.0, sigma=0.5),
+        "coefficient": cb.Prior("Normal", mu=0.0, sigma=1.0),
+        "precision": cb.Prior("LogNormal", mu=3.5, sigma=0.7),
+    }
+}
 OTHER_SAMPLERS = {"nuts": ("local-level", "sv", "regimes"), "pmmh": ("sv",), "particle_gibbs": ("sv",)}
 COLUMNS = (
     "Row",
@@ -43,6 +53,7 @@ def rows_of_table() -> list[str]:
 def measure(row: str, replications: int, seed: int, workers: int | None) -> Study:
     name, _, sampler = row.partition(":")
     model, data, usual_rows = examples()[name]
+    model = replace(model, priors=PRIORS.get(name, {}))
     size = min(ROWS, usual_rows // 4)
     settings: dict[str, Any] = {"draws": DRAWS, "chains": CHAINS, "seed": seed, "workers": workers}
     return study(model, None, size, 0, sbc=replications, like=data(size), sampler=sampler or None, **settings)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
 _LARGEST_SIGMA = 5.0
+_SHORT = 1000
+"""On so few days the highest peak can lie, by chance, where volatility alternates."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class StochasticVolatility(Model):
         super().check_estimable(data)
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
-        """Persistent volatility with frequent small jumps, restless volatility, and rare large jumps."""
+        """Persistent volatility with frequent small jumps, restless volatility, rare large jumps, and alternation."""
         declared = {p.name: p.start for p in layout.parameters}
         yield declared
         yield declared | {
@@ -138,6 +140,8 @@ class StochasticVolatility(Model):
         }
         largest = max(np.abs(data.observed).max() / 2, 3 * data.scale)
         yield declared | {"phi": 0.99, "sigma": 0.12, "nu": 4.0, "jump_prob": 0.005, "jump_scale": largest}
+        if len(data) <= _SHORT:
+            yield declared | {"phi": -0.7, "sigma": 0.4, "nu": 30.0}
 
     def search(self, objective: Objective, starts: list[Array]) -> Optimum:
         """The general search, but for ends where the variance collapses onto single returns."""

@@ -14,6 +14,7 @@ from calibrant.inference.objective import Objective
 from calibrant.progress import progress
 
 _MOST_WHITENED = 200
+_MOST_STEPS = 2**10 - 1
 _STATS = {"diverging": "diverging", "lp": "logp", "energy": "energy", "n_steps": "n_steps"}
 
 
@@ -30,7 +31,8 @@ def run(
     attempts = [(0.8, 1), (0.95, 2), (0.995, 3)] if target_accept is None else [(target_accept, 1)]
     for acceptance, thin in attempts:
         chains = _sample(objective, settings, centre, root, tune * thin, acceptance, thin)
-        if chains.mixed(objective):
+        # Where trajectories already run to their limit, smaller steps only cover less ground.
+        if chains.mixed(objective) or np.median(chains.stats["n_steps"]) >= _MOST_STEPS:
             break
     return chains
 
