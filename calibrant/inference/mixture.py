@@ -64,6 +64,7 @@ class Mixture:
         spread = (self.loc - self.mean()[:, None]) ** 2
         return np.sqrt((self.weights * (spread + inflation * self.scale**2)).sum(axis=-1))
 
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
     def quantile(self, probability: float) -> Array:
         """By Newton steps, kept between the components' own quantiles. Rows drop out as they settle."""
         own = np.broadcast_to(
@@ -83,8 +84,7 @@ class Mixture:
                 rest = rest._rows(unsettled)
                 rows, x, excess, low, high = (part[unsettled] for part in (rows, x, excess, low, high))
             low, high = np.where(excess < 0, x, low), np.where(excess > 0, x, high)
-            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-                newton = x - excess / rest.pdf(x)
+            newton = x - excess / rest.pdf(x)
             found[rows] = np.where((newton > low) & (newton < high), newton, (low + high) / 2)
         return found
 

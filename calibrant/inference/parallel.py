@@ -1,6 +1,7 @@
 """Spreading kernel calls over threads. Results never depend on how many there are."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,10 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from calibrant.errors import check_count
+
+_PROBES = 3
+_WORTH_A_THREAD = 1.5e-4
+"""Seconds. A shorter call is mostly Python, and threads would only queue for the interpreter."""
 
 
 def count_cores(cores: int | None) -> int:
@@ -39,6 +44,13 @@ def thread_map[T, R](
 ) -> Iterator[R]:
     """`map`, in order, holding only a few chunks of results at a time."""
     workers = count_cores(cores)
+    if workers > 1 and len(items) > 30 * _PROBES:
+        for item in items[:_PROBES]:
+            began = time.perf_counter()
+            result = function(item)
+            workers = workers if time.perf_counter() - began > _WORTH_A_THREAD else 1
+            yield result
+        items = items[_PROBES:]
     if workers == 1 or len(items) <= chunk:
         yield from map(function, items)
         return

@@ -91,19 +91,19 @@ def evaluate(
     advance: Callable[[float], None],
 ) -> Batch:
     points = proposal.draw(count, settings.rng)
-    log_prior = np.array([objective.log_prior(point) for point in points])
-    possible = np.flatnonzero(np.isfinite(log_prior))
-    values = objective.layout.constrain(points[possible])
+    with np.errstate(all="ignore"):
+        values = objective.layout.constrain(points)
+    (log_prior, loglik), states = np.full((2, count), -np.inf), np.empty(count, dtype=object)
 
-    def filter_at(row: int) -> tuple[float, Array | None]:
+    def visit(row: int) -> None:
+        log_prior[row] = objective.log_prior(points[row])
+        if log_prior[row] > -np.inf:
+            loglik[row], states[row] = objective.loglik_and_state(
+                {name: x[row] for name, x in values.items()}
+            )
+
+    for _ in thread_map(visit, range(count), settings.cores, chunk=32):
         advance(1)
-        return objective.loglik_and_state({name: draws[row] for name, draws in values.items()})
-
-    loglik, states = np.full(count, -np.inf), np.empty(count, dtype=object)
-    for row, result in zip(
-        possible, thread_map(filter_at, range(len(possible)), settings.cores, chunk=32), strict=True
-    ):
-        loglik[row], states[row] = result
     return Batch(proposal, points, loglik, loglik + log_prior, states)
 
 
