@@ -60,13 +60,14 @@ def measure(line: str, folder: str, target: float | None, cold: bool = False) ->
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
+    # On Linux a child's peak starts from its parent's size, which hides that of a small one.
     memory = f"{usage.ru_maxrss / 1e3:,.0f} MB" + (", FAILED" if status else "")
     return Row(f"`calibrant {line}`{', cold' if cold else ''}", seconds, target=target, accuracy=memory)
 
 
 def second_core(name: str) -> Row:
     model, y, seconds, draws = named_model(name), returns(5000), [], []
-    cb.sample(model, y[:200], seed=1)
+    cb.sample(model, y, draws=100, seed=1)
     for cores in (2, 1):
         posterior = cb.sample(model, y, cores=cores, seed=1)
         seconds.append(posterior.record["seconds"])
