@@ -55,7 +55,7 @@ def calls(example: Example, rows: int, folder: Path) -> Iterator[tuple[str, Call
     yield "compare", lambda: repr(cb.compare(point, posterior))
     if isinstance(point.laws(1)[0], SeriesLaw):
         yield "states", lambda: posterior.states("smoothed")
-        if model.observes != "other":
+        if model.observes != "other" and point.data.y.ndim == 1:
             yield "forecast", lambda: posterior.forecast(10, seed=1).es()
     else:
         yield "forecast", lambda: posterior.predict(data[0] if len(parts) > 1 else data)

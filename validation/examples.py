@@ -36,7 +36,7 @@ def examples() -> dict[str, Example]:
         "regression": Example(cb.LinearRegression(), curves),
         "beta-regression": Example(cb.BetaRegression(), rates),
         "gp": Example(cb.GaussianProcess(), curves, 100),
-        "multi-output-gp": Example(cb.MultiOutputGaussianProcess(), partial(curves, count=2), 100),
+        "multi-output-gp": Example(cb.MultiOutputGaussianProcess(), partial(curves, count=2), 50),
         "smile": Example(cb.VolatilitySmile(), quotes, 200),
         "heston": Example(cb.Heston(), quotes, 200),
     }

@@ -19,6 +19,7 @@ from calibrant.inference.laws.hidden_markov.gaussian import NU_RANGE
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Interval, Ordered, Real
+from calibrant.inference.zeros import refuse_mostly_zeros
 from calibrant.models.regime_chain import FlooredRegimeModel
 from calibrant.models.regime_supports import Floored
 from calibrant.models.regime_sweeps import Emissions, normal_arguments
@@ -69,6 +70,12 @@ class RegimeSwitching(FlooredRegimeModel):
         if self.tails == "normal":
             return [mean, sd]
         return [mean, sd, Parameter("nu", Interval(*NU_RANGE), Prior("Exponential", on="x-2", lam=0.1), 8.0)]
+
+    def check_estimable(self, data: Data) -> None:
+        """Zeros pile up in one Gaussian regime, but they would drag the `nu` that all regimes share to its bound."""
+        if self.tails == "student":
+            refuse_mostly_zeros(data)
+        super().check_estimable(data)
 
     def law(self, p: Values, covariates: Values) -> HiddenMarkov:
         if self.tails == "student":

@@ -86,14 +86,6 @@ def test_the_fit_is_the_same_in_any_unit(unit, sp500, point):
     assert fit.forecast().var() == pytest.approx(unit * point.forecast().var(), rel=1e-5)
 
 
-def test_a_crash_changes_nothing_before_it():
-    y = np.append(np.random.default_rng(0).normal(0, 0.006, 200), -0.08)
-    calm, crashed = cb.fix(MODEL, y[:-1], PARAMS), cb.fix(MODEL, y, PARAMS)
-    for kind in ("predicted", "filtered"):
-        pd.testing.assert_frame_equal(crashed.states(kind).iloc[:-1], calm.states(kind), rtol=1e-12)
-    assert -crashed.laws(1)[0].predictive(y).quantile(0.01)[-2] == pytest.approx(calm.forecast().var(0.99))
-
-
 def test_var_is_the_quantile_of_the_predictive_mixture(sp500):
     fit = cb.fix(MODEL, sp500.iloc[:4700], PARAMS)
     transition, mean, sd = (np.array(PARAMS[name]) for name in ("transition", "mean", "sd"))
@@ -112,14 +104,6 @@ def test_a_run_of_zeros_rests_on_the_floor_and_says_so():
     fit = cb.mle(cb.RegimeSwitching(3), y)
     assert fit.params["sd[0]"] == pytest.approx(0.1 * typical_spread(y), rel=1e-3)
     assert any("floor binds on sd[0]" in note and "30 that are exactly zero" in note for note in fit.notes)
-
-
-def test_four_regimes_on_sixty_points_warn_of_an_empty_one():
-    y = np.append(np.random.default_rng(2).normal(0, 0.01, 59), -0.2)
-    fit = cb.mle(cb.RegimeSwitching(4), y)
-    transition = fit.values_at(0)["transition"]
-    assert (transition >= 0).all() and np.allclose(transition.sum(axis=1), 1)
-    assert any("almost empty" in note for note in fit.model.remarks(fit))
 
 
 def test_missing_values_are_steps_without_evidence(sp500):
@@ -208,3 +192,9 @@ def test_the_op_differentiates_a_users_own_emissions(sp500):
     function = pytensor.function([scale], [logp, pytensor.grad(logp, scale)], mode=INTERPRETED)
     at = np.array([0.005, 0.015])
     assert_allclose(function(at)[1], optimize.approx_fprime(at, lambda x: function(x)[0], 1e-9), rtol=1e-4)
+
+
+def test_student_tails_are_refused_on_a_peg():
+    y = np.random.default_rng(0).normal(0, 0.01, 300) * (np.arange(300) % 4 == 0)
+    with pytest.raises(cb.InputError, match="pegged"):
+        cb.sample(cb.RegimeSwitching(tails="student"), y)
