@@ -18,6 +18,7 @@ from calibrant.risk.study_results import FALSE_ALARM, Study
 from validation.examples import examples
 
 ROWS, DRAWS, CHAINS = 100, 150, 2
+FEWER_ROWS = {"gp": 25, "multi-output-gp": 50, "smile": 50, "heston": 50}
 DEFAULT_REPLICATIONS, OTHER_REPLICATIONS = 200, 50
 PRIORS = {
     # Under the defaults, many simulated rates round to exactly 0 or 1.
@@ -52,9 +53,9 @@ def rows_of_table() -> list[str]:
 
 def measure(row: str, replications: int, seed: int, workers: int | None) -> Study:
     name, _, sampler = row.partition(":")
-    model, data, usual_rows = examples()[name]
+    model, data, _ = examples()[name]
     model = replace(model, priors=PRIORS.get(name, {}))
-    size = min(ROWS, usual_rows // 4)
+    size = FEWER_ROWS.get(name, ROWS)
     settings: dict[str, Any] = {"draws": DRAWS, "chains": CHAINS, "seed": seed, "workers": workers}
     return study(model, None, size, 0, sbc=replications, like=data(size), sampler=sampler or None, **settings)
 
