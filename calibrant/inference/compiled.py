@@ -40,6 +40,16 @@ def compile_graph(
     return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore").vm.jit_fn
 
 
+def compile_prior_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., Any]:
+    """A prior with impossible arguments then has no mass, instead of raising from compiled code."""
+    from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+    from pytensor.graph.rewriting.basic import in2out
+    from pytensor.graph.rewriting.utils import rewrite_graph
+
+    unchecked = in2out(local_check_parameter_to_ninf_switch)
+    return compile_graph(inputs, rewrite_graph(list(outputs), include=(), custom_rewrite=unchecked))
+
+
 def symbolic_fields(law: Law) -> dict[str, Tensor]:
     return {
         f.name: value for f in fields(law) if isinstance(value := getattr(law, f.name), pt.TensorVariable)
@@ -168,10 +178,6 @@ def log_prior_function(
 
 
 def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
-    from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-    from pytensor.graph.rewriting.basic import in2out
-    from pytensor.graph.rewriting.utils import rewrite_graph
-
     free, pieces = _free_pieces(layout)
     units, origins = ([pt.tensor(shape=p.shape) for p in layout.free] for _ in range(2))
     arguments = [
@@ -191,12 +197,9 @@ def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
         p.support.log_jacobian(piece).sum() for p, piece in zip(layout.free, pieces, strict=True)
     )
     gradient = _join(pytensor.grad(priors.sum() + jacobian, pieces, disconnected_inputs="ignore"))
-    # A prior with impossible arguments then has no mass, instead of raising from compiled code.
-    unchecked = in2out(local_check_parameter_to_ninf_switch)
-    outputs = rewrite_graph([priors, jacobian, gradient], include=(), custom_rewrite=unchecked)
-    return compile_graph(
+    return compile_prior_graph(
         [free, included, *units, *origins, *(value for given in arguments for value in given.values())],
-        outputs,
+        [priors, jacobian, gradient],
     )
 
 

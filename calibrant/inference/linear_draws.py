@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
-from calibrant.inference.compiled import compile_graph
+from calibrant.inference.compiled import compile_prior_graph
 from calibrant.inference.least_squares import LeastSquares, apply
 from calibrant.inference.linear import NormalProblem, prior_entries
 from calibrant.inference.parameter import Parameter, Values
@@ -77,13 +77,6 @@ def log_sigma_prior(sigma: Parameter) -> LogDensity:
 
 @cache
 def _entrywise_log_prior(family: str, on: str, names: tuple[str, ...]) -> Callable[..., Any]:
-    from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-    from pytensor.graph.rewriting.basic import in2out
-    from pytensor.graph.rewriting.utils import rewrite_graph
-
     log_sigma, arguments = pt.dmatrix(), {name: pt.dvector() for name in names}
     density = Prior(family, on=on).log_density(pt.exp(log_sigma), arguments) + log_sigma
-    unchecked = in2out(local_check_parameter_to_ninf_switch)
-    return compile_graph(
-        [log_sigma, *arguments.values()], rewrite_graph([density], include=(), custom_rewrite=unchecked)
-    )
+    return compile_prior_graph([log_sigma, *arguments.values()], [density])
