@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from itertools import batched
+from statistics import median
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -45,11 +46,14 @@ def thread_map[T, R](
     """`map`, in order, holding only a few chunks of results at a time."""
     workers = count_cores(cores)
     if workers > 1 and len(items) > 30 * _PROBES:
+        seconds = []
         for item in items[:_PROBES]:
             began = time.perf_counter()
             result = function(item)
-            workers = workers if time.perf_counter() - began > _WORTH_A_THREAD else 1
+            seconds.append(time.perf_counter() - began)
             yield result
+        # One call may return at once, as for a draw outside the prior, and one may have to compile.
+        workers = workers if median(seconds) > _WORTH_A_THREAD else 1
         items = items[_PROBES:]
     if workers == 1 or len(items) <= chunk:
         yield from map(function, items)
