@@ -1,6 +1,6 @@
 """The distribution of the gain over a horizon, and its VaR and ES."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from calibrant.inference.objective import Objective
 LONGEST_HORIZON = 2_600
 MOST_SIMULATED_DAYS = 100_000_000
 FEWEST_TAIL_DRAWS = 10
+_DAYS_AT_ONCE = 50_000
 
 
 class Origin(NamedTuple):
@@ -124,21 +125,13 @@ class Forecast:
     @cached_property
     def paths(self) -> Array:
         """Simulated future observations, shape (paths, horizon), grouped by origin."""
-        rng = np.random.default_rng(self._entropy)
-        ends = np.linspace(0, self._path_count, len(self._origins) + 1).round().astype(int)
-        paths = np.empty((self._path_count, self.horizon, *self._data.y.shape[1:]))
-        for (law, state), begin, end in zip(self._origins, ends, ends[1:], strict=False):
-            if end > begin:
-                paths[begin:end] = law.simulate_ahead(
-                    self._data.y, state, self.horizon, int(end - begin), rng
-                )
-        return paths
+        return np.concatenate(list(self._blocks()))
 
     @cached_property
     def outcomes(self) -> Array:
         """The gain along each path."""
         self._require_one_series()
-        return self._side * self._model.outcome(self._data, self.paths)
+        return self._side * np.concatenate([self._model.outcome(self._data, part) for part in self._blocks()])
 
     @cached_property
     def mixtures(self) -> Mixture:
@@ -151,6 +144,14 @@ class Forecast:
     @cached_property
     def _pooled(self) -> Mixture:
         return self.mixtures.pooled()
+
+    def _blocks(self) -> Iterator[Array]:
+        """The same paths on every call, in blocks that stay in the processor's cache."""
+        rng, most = np.random.default_rng(self._entropy), max(_DAYS_AT_ONCE // self.horizon, 256)
+        ends = np.linspace(0, self._path_count, len(self._origins) + 1).round().astype(int)
+        for (law, state), count in zip(self._origins, np.diff(ends).tolist(), strict=True):
+            for done in range(0, count, most):
+                yield law.simulate_ahead(self._data.y, state, self.horizon, min(most, count - done), rng)
 
     def _require_one_series(self) -> None:
         if self._data.y.ndim > 1:

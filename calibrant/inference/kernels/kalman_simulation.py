@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.kalman_algebra import multiply, padded
+from calibrant.inference.kernels.kalman_algebra import padded
 from calibrant.inference.kernels.kalman_compile import entry
 from calibrant.inference.kernels.kalman_step import (
     System,
@@ -14,9 +14,8 @@ from calibrant.inference.kernels.kalman_step import (
     write_effects,
     write_noise,
 )
-from calibrant.inference.kernels.lanes import WIDTH, load, store
-
-_BATCH = 64
+from calibrant.inference.kernels.lanes import WIDTH, broadcast, load, store
+from calibrant.inference.kernels.path_noise import BATCH, fill_batch
 
 
 @entry
@@ -25,28 +24,34 @@ def simulate(system: System, start: int, states: Array, horizon: int, rng: np.ra
     (paths, m), p = states.shape, system.design.shape[1]
     offsets = joint_offsets(system.state_intercept, system.observation_intercept, m + p)
     effects, noise, scratch = padded(m, m + p), padded(m + p, m + p), padded(m + p, m + p)
-    before, joint = padded(_BATCH, m + p), padded(_BATCH, m + p)
-    y, width, rank = np.empty((paths, horizon, p)), joint.shape[1], 0
-    for first in range(0, paths, _BATCH):
-        count = min(_BATCH, paths - first)
+    # A row per variable, and a column per path.
+    before, joint, shocks = padded(m + p, BATCH), padded(m + p, BATCH), padded(m + p, BATCH)
+    y, rank = np.empty((paths, horizon, p)), 0
+    for first in range(0, paths, BATCH):
+        count = min(BATCH, paths - first)
         for path in range(count):
             for k in range(m):
-                before[path, k] = states[first + path, k]
+                before[k, path] = states[first + path, k]
         for t in range(start, start + horizon):
             if t == start or matrices_vary(system):
                 write_effects(effects, system.transition, system.design, t)
             if t == start or noise_varies(system):
                 rank = write_noise(noise, system.state_cov, system.observation_cov, t, scratch)
-            multiply(joint, before, 0, count, effects, m)
-            for path in range(count):
+            if paths > 1:
+                fill_batch(rng, rank, shocks[:rank])
+            else:
                 for k in range(rank):
-                    shock = rng.standard_normal()
-                    for chunk in range(0, width, WIDTH):
-                        at = path * width + chunk
-                        store(joint, at, load(joint, at) + shock * load(noise, k * width + chunk))
-                for chunk in range(0, width, WIDTH):
-                    at = path * width + chunk
-                    store(before, at, load(joint, at) + load(offsets, row(offsets, t) * width + chunk))
-                for i in range(p):
-                    y[first + path, t - start, i] = before[path, m + i]
+                    shocks[k, 0] = rng.standard_normal()
+            for j in range(m + p):
+                for path in range(0, count, WIDTH):
+                    value = broadcast(offsets[row(offsets, t), j])
+                    for k in range(m):
+                        value += effects[k, j] * load(before, k * BATCH + path)
+                    for k in range(rank):
+                        value += noise[k, j] * load(shocks, k * BATCH + path)
+                    store(joint, j * BATCH + path, value)
+            for i in range(p):
+                for path in range(count):
+                    y[first + path, t - start, i] = joint[m + i, path]
+            before, joint = joint, before
     return y
