@@ -134,6 +134,23 @@ def test_settled_runs_equal_the_full_recursion(m, p, varying):
         assert_allclose(gradient[name], slope, rtol=1e-8, atol=1e-9, err_msg=name)
 
 
+@pytest.mark.parametrize("kind", ["predicted", "filtered", "smoothed"])
+@pytest.mark.parametrize("diffuse", [(), (0,)])
+@pytest.mark.parametrize("zeros", [(), ("design",), ("transition",), ("observation_cov",), ("state_cov",)])
+def test_one_state_has_the_moments_of_the_general_smoother(kind, diffuse, zeros):
+    rng = np.random.default_rng(0)
+    law, y = random_law(rng, 1, 1, 40, SYSTEM, diffuse=diffuse)
+    y[:3] = np.nan
+    off = np.isin(np.arange(40), [1, 3, 4, 20])[:, None, None]
+    law = replace(law, **{name: getattr(law, name)[:40] * ~off for name in zeros})
+    # A second series that is never seen changes nothing but the kernel.
+    both = {name: np.repeat(getattr(law, name), 2, axis=1) for name in ("design", "observation_intercept")}
+    general = replace(law, **both, observation_cov=law.observation_cov * np.eye(2))
+    expected = general.moments(np.column_stack([y, y * np.nan]), kind)
+    for ours, theirs in zip(law.moments(y, kind), expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12)
+
+
 @pytest.mark.parametrize("exact_observations", [False, True])
 def test_paths_have_the_joint_smoothed_law(exact_observations):
     law, y = random_law(np.random.default_rng(3), 4, 2, 6, SYSTEM, diffuse=(0, 2), singular=True)

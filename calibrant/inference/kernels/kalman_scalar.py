@@ -1,4 +1,4 @@
-"""The Kalman filter and its gradient for one state and one series, where everything fits in registers.
+"""The Kalman filter, its gradient and the smoother for one state and one series, where everything fits in registers.
 
 Arguments and results mean what they do in the general filter.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from calibrant.inference.arrays import Array
 from calibrant.inference.kernels.jit import helper
 from calibrant.inference.kernels.kalman_compile import entry, step
+from calibrant.inference.kernels.kalman_smoother import PREDICTED, SMOOTHED
 from calibrant.inference.kernels.kalman_step import LOG_2_PI, TOTAL, System, matrices_vary, row
 from calibrant.inference.kernels.lanes import log
 
@@ -126,3 +127,33 @@ def run_backward(
     by_initial_mean, by_initial_cov = np.empty(1), np.empty((1, 1))
     by_initial_mean[0], by_initial_cov[0, 0] = by_mean, by_variance
     return by_initial_mean, by_initial_cov
+
+
+@entry
+def state_moments(
+    system: System, y: Array, expected: Array, variances: Array, tape: Array, flat: bool, kind: int
+) -> None:
+    """Turn the tape's predicted means and variances into those of `kind`. A flat state's variance is infinite."""
+    design, _, observation_cov, transition, state_intercept, state_cov = system
+    for t in range(len(y)):
+        z, h = _matrix(design, t), _matrix(observation_cov, t)
+        if flat:
+            tape[t, 1] = np.inf
+        observed = not math.isnan(y[t, 0])
+        if observed and kind != PREDICTED:
+            error = y[t, 0] - expected[t, 0]
+            if variances[t, 0] < 0:
+                tape[t, 0], tape[t, 1] = tape[t, 0] + error / z, h / (z * z)
+            elif not flat:
+                share = tape[t, 1] / variances[t, 0]
+                tape[t, 0], tape[t, 1] = tape[t, 0] + share * z * error, share * h
+        flat = flat and _matrix(transition, t) != 0 and not (observed and z != 0)
+    for t in range(len(y) - 2 if kind == SMOOTHED else -1, -1, -1):
+        phi, c, q = _matrix(transition, t), _vector(state_intercept, t), _matrix(state_cov, t)
+        mean, variance = tape[t, 0], tape[t, 1]
+        if phi != 0 and math.isinf(variance):
+            tape[t, 0], tape[t, 1] = (tape[t + 1, 0] - c) / phi, (tape[t + 1, 1] + q) / (phi * phi)
+        elif phi * phi * variance > 0:
+            share = variance / (phi * phi * variance + q)
+            tape[t, 0] = mean + share * phi * (tape[t + 1, 0] - c - phi * mean)
+            tape[t, 1] = share * (q + share * phi * phi * tape[t + 1, 1])

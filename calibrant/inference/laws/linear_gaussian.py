@@ -104,7 +104,7 @@ class LinearGaussian(SeriesLaw):
         check_storage(len(table), (m + table.shape[1] + 8) * (m + table.shape[1] + 2))
         value, *record = self._run(system, table, 0, self._initial_state(), TAPE)
         slopes = System(*(np.zeros(array.shape) for array in system))
-        kernels = kalman_scalar if system.design.shape[1:] == (1, 1) else kalman_gradient
+        kernels = kalman_scalar if _is_scalar(system) else kalman_gradient
         by_mean, by_cov = map(self._proper, kernels.run_backward(system, table, *record, slopes))
         if len(self.diffuse) < m and (self.initial_mean is None or self.initial_cov is None):
             self._through_stationary_start(slopes, by_mean, by_cov)
@@ -174,9 +174,7 @@ class LinearGaussian(SeriesLaw):
     def moments(self, y: Array, kind: StateKind = "filtered") -> Moments:
         """The state on each date given the earlier rows, those up to its own, or all of them."""
         check_choice("kind", kind, _KINDS)
-        states, links = self._links(y)
-        mean = kalman_smoother.state_means(states, links, _KINDS[kind], np.zeros((1, links.shape[2])))
-        cov = kalman_smoother.state_covariances(states, links, _KINDS[kind])
+        mean, cov = (self._scalar_moments if _is_scalar(self.system) else self._moments)(y, _KINDS[kind])
         flat = np.isinf(cov.diagonal(axis1=1, axis2=2))
         if flat.any():
             mean[flat] = np.nan
@@ -235,7 +233,7 @@ class LinearGaussian(SeriesLaw):
 
     @staticmethod
     def _run(system: System, table: Array, start: int, block: Array, keep: int) -> tuple[Any, ...]:
-        kernels = kalman_scalar if system.design.shape[1:] == (1, 1) else kalman
+        kernels = kalman_scalar if _is_scalar(system) else kalman
         return kernels.run_filter(system, table, start, block, keep)
 
     def _proper(self, array: Array) -> Array:
@@ -285,6 +283,18 @@ class LinearGaussian(SeriesLaw):
     def _draw(self, block: Array, count: int, rng: np.random.Generator) -> Array:
         return block[0] + rng.standard_normal((count, self._size)) @ block[1 : 1 + self._size]
 
+    def _moments(self, y: Array, kind: int) -> Moments:
+        states, links = self._links(y)
+        mean = kalman_smoother.state_means(states, links, kind, np.zeros((1, links.shape[2])))
+        return Moments(mean, kalman_smoother.state_covariances(states, links, kind))
+
+    def _scalar_moments(self, y: Array, kind: int) -> Moments:
+        table = self._table(y)
+        value, *forecasts, tape = self._run(self.system, table, 0, self._checked(self._initial_state()), TAPE)
+        self._checked(np.array(value))
+        kalman_scalar.state_moments(self.system, table, *forecasts, tape, bool(self.diffuse), kind)
+        return Moments(tape[:, :1], tape[:, 1:, None])
+
     def _links(self, y: Array) -> tuple[Array, Array]:
         table, initial = self._table(y), self._initial_state()
         check_storage(len(table), 4 * len(initial) ** 2)
@@ -310,6 +320,10 @@ class LinearGaussian(SeriesLaw):
                 "observation may be certain beforehand, and a stationary start needs a stable transition."
             )
         return values
+
+
+def _is_scalar(system: System) -> bool:
+    return system.design.shape[1:] == (1, 1)
 
 
 def _as_field(name: str, given: Any) -> Tensor:
