@@ -22,13 +22,13 @@ from .inference.particle_filter import particle_filter as particle_filter
 from .inference.particle_mle import particle_profile as particle_profile
 from .inference.priors import Prior as Prior
 from .inference.sample import sample as sample
+from .inference.storage import load as load
 from .io.chains import read_option_chain as read_option_chain
 from .io.series import read_prices as read_prices
 from .io.series import read_returns as read_returns
 from .models.arma import ARMA as ARMA
 from .models.beta_regression import BetaRegression as BetaRegression
 from .models.beta_views import beta_narrowing as beta_narrowing
-from .models.catalog import load as load
 from .models.categorical_regimes import CategoricalRegimes as CategoricalRegimes
 from .models.gaussian_process import GaussianProcess as GaussianProcess
 from .models.linear_regression import LinearRegression as LinearRegression

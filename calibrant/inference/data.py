@@ -11,6 +11,7 @@ import pandas as pd
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
+from calibrant.io.oddities import when
 
 MOST_OBSERVATIONS = 5_000_000
 
@@ -73,7 +74,7 @@ class Data:
 def describe_label(label: Any) -> str:
     """A row's label for a message: a date without its midnight, or a position."""
     if isinstance(label, pd.Timestamp):
-        return str(label.date() if label == label.normalize() else label)
+        return when(label)
     return f"position {label}" if isinstance(label, int | np.integer) else str(label)
 
 

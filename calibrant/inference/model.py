@@ -12,7 +12,7 @@ import pandas as pd
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
 from calibrant.inference.data import Data, as_series, refuse_levels, require_variation
-from calibrant.inference.laws.base import Law
+from calibrant.inference.laws.base import Law, StateKind
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import TRANSFORMS, Prior
 
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from calibrant.inference.fit import Fit
     from calibrant.inference.objective import Objective
     from calibrant.inference.optimise import Optimum
+
+ALWAYS_SHOWN = {"always_shown": True}
+"""Metadata for a field that `describe` gives even at its default."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Model(ABC):
     """The settings behind each name that `--model` takes."""
     meanings: ClassVar[Mapping[str, str]] = {}
     """A few plain words per parameter, for reports."""
+    has_hidden_state: ClassVar[bool] = True
+    """If not, filtered states only repeat the series, so plots show the one-step forecasts."""
     fewest_observations: ClassVar[int] = 20
     engine: ClassVar[str] = "exact"
     """The default of `cb.mle`."""
@@ -69,10 +74,12 @@ class Model(ABC):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """Where the searches begin: the declared start, and two scattered around it."""
-        declared = {p.name: p.start for p in layout.parameters}
-        yield declared
+        for p in layout.free:
+            if not p.admits(as_floats(p.start)):
+                raise InputError(f"{p.name} starts at {p.start}, outside its support, {p.support}.")
+        yield layout.start
         for _ in range(2):
-            yield layout.constrain(layout.unconstrain(declared) + 0.7 * rng.standard_normal(layout.size))
+            yield layout.constrain(layout.unconstrain(layout.start) + 0.7 * rng.standard_normal(layout.size))
 
     def search(self, objective: "Objective", starts: list[Array]) -> "Optimum | None":
         """A faster search for this model's maximum, or None for the general one."""
@@ -104,7 +111,8 @@ class Model(ABC):
         """The first plot to look at. The default shows a series above its smoothed states."""
         from calibrant.plots.series import plot_states
 
-        return plot_states(fit.data.to_pandas(), fit.states("smoothed"), "Smoothed (hindsight)")
+        kind: StateKind = "smoothed" if self.has_hidden_state else "predicted"
+        return plot_states(fit.data.to_pandas(), fit.states(kind), kind)
 
     def to_pymc(self, data: Any) -> "pm.Model":
         """A plain PyMC model whose observed term is this model's likelihood."""
@@ -117,7 +125,8 @@ class Model(ABC):
 
     def layout(self, data: Data) -> Layout:
         """The declared parameters, with the user's priors and fixed values applied."""
-        declared = {parameter.name: parameter for parameter in self.parameters(data)}
+        parameters = self.parameters(data)
+        declared = {parameter.name: parameter for parameter in parameters}
         if self.priors:
             targets = {form.replace("x", name): (name, form) for name in declared for form in TRANSFORMS}
             for key, prior in self.priors.items():
@@ -131,7 +140,7 @@ class Model(ABC):
                 declared[name] = replace(declared[name], prior=Prior(prior.family, on=on, **prior.arguments))
         for name in self.fixed:
             _require_known(name, declared, "a fixed value")
-        return Layout(list(declared.values()), self.fixed)
+        return Layout([declared[p.name] for p in parameters], self.fixed)
 
     def outline(self, data: Data) -> Layout:
         """A layout good only for reading given parameters. A model may keep one for all data."""
@@ -147,7 +156,7 @@ class Model(ABC):
         shown = {
             f.name: getattr(self, f.name)
             for f in fields(self)
-            if f.default is MISSING or getattr(self, f.name) != f.default
+            if f.default is MISSING or "always_shown" in f.metadata or getattr(self, f.name) != f.default
         }
         listed = (f"{name}={value!r}" for name, value in shown.items() if name in self.settings or value)
         return f"{type(self).__name__}({', '.join(listed)})"

@@ -32,6 +32,13 @@ class Parameter:
     origin: Any = 0.0
     axes: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.support, Support) and isinstance(self.prior, Prior)):
+            raise InputError(
+                f"The parameter {self.name} needs a support and then a prior, such as "
+                'cb.supports.Positive() and cb.Prior("HalfNormal", sigma=1).'
+            )
+
     @cached_property
     def shape(self) -> Shape:
         return np.shape(self.start)
@@ -59,6 +66,9 @@ class Parameter:
     def unconstrain(self, value: Tensor) -> Tensor:
         return self.support.unconstrain((value - self.origin) / self.unit)
 
+    def admits(self, value: Array) -> bool:
+        return bool(np.isfinite(value).all() and self.support.contains((value - self.origin) / self.unit))
+
     def check(self, given: Any) -> Array:
         """`given` as an array of this parameter's shape, if the likelihood is defined there."""
         value = as_floats(given, self.name)
@@ -66,7 +76,7 @@ class Parameter:
             if value.size != 1:
                 raise InputError(f"{self.name} must have shape {self.shape}, not {value.shape}.")
             value = np.full(self.shape, value.item())
-        if not (np.isfinite(value).all() and self.support.contains((value - self.origin) / self.unit)):
+        if not self.admits(value):
             raise InputError(f"{self.name} = {value} lies outside its support, {self.support}.")
         return value
 
@@ -76,6 +86,9 @@ class Layout:
 
     def __init__(self, parameters: Sequence[Parameter], fixed: Mapping[str, Any]) -> None:
         self.parameters = tuple(parameters)
+        if len({p.name for p in parameters}) < len(parameters):
+            names = [p.name for p in parameters]
+            raise InputError(f"More than one parameter is named {max(names, key=names.count)!r}.")
         self.fixed = {p.name: p.check(fixed[p.name]) for p in parameters if p.name in fixed}
         self.free = tuple(p for p in parameters if p.name not in fixed)
         self.slices: dict[str, slice] = {}
@@ -87,6 +100,11 @@ class Layout:
     @cached_property
     def labels(self) -> list[str]:
         return [label for parameter in self.parameters for label in parameter.labels]
+
+    @property
+    def start(self) -> Values:
+        """Each parameter's declared start."""
+        return {p.name: p.start for p in self.parameters}
 
     @cached_property
     def is_free(self) -> Array:

@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+import calibrant
 from calibrant.errors import InputError
 from calibrant.inference.codec import decode, encode
 from calibrant.inference.data import Data
 from calibrant.inference.fit import Fit
 from calibrant.inference.map_estimate import MapFit
 from calibrant.inference.mle import PointFit
+from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
 from calibrant.inference.sample import Posterior
 from calibrant.io.atomic import PathLike, as_path, write_atomically
@@ -76,8 +78,8 @@ def save(fit: Fit, path: PathLike) -> Path:
     return write_atomically(path, tree.to_netcdf(engine="h5netcdf"))
 
 
-def restore(path: PathLike) -> Fit:
-    """The fit saved at `path`. Its model's class must have been imported."""
+def load(path: PathLike) -> Fit:
+    """A fit written by `fit.save`. It runs no code from the file, so import a model of your own first."""
     path = as_path(path)
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
@@ -126,10 +128,16 @@ def _from_tree(tree: xr.DataTree) -> Fit:
         tuple(described["notes"]),
         described["details"],
     )
-    objective = Objective(decode(json.loads(tree.attrs["model"])), data)
+    objective = Objective(_decode_model(json.loads(tree.attrs["model"])), data)
     draws = arrays("posterior")
     ordered = {p.name: draws[p.name] for p in objective.layout.parameters}
     return _KINDS[record["method"]](objective, ordered, record, arrays("sample_stats"))
+
+
+def _decode_model(stored: dict[str, Any]) -> Model:
+    # Public names are lazy: asking for one imports the file that declares it.
+    getattr(calibrant, stored["class"], None)
+    return decode(stored)
 
 
 def _variable(name: str, values: Any, *leading: str) -> tuple[tuple[str, ...], Any]:
@@ -147,9 +155,9 @@ def _encode_index(index: pd.Index) -> tuple[Any, dict[str, Any]]:
     if isinstance(index, pd.DatetimeIndex):
         naive = index.tz_convert(None) if index.tz else index
         return naive.to_numpy(), kind | {"unit": index.unit, "zone": str(index.tz) if index.tz else None}
-    return index.to_numpy() if pd.api.types.is_numeric_dtype(index) else np.array(
-        list(map(str, index)), dtype=object
-    ), kind
+    if pd.api.types.is_numeric_dtype(index):
+        return index.to_numpy(), kind
+    return np.array(list(map(str, index)), dtype=object), kind
 
 
 def _decode_index(rows: Any, kind: dict[str, Any]) -> pd.Index:

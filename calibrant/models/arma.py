@@ -1,7 +1,7 @@
 """Autoregressive moving-average models, by their exact likelihood."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,15 +12,13 @@ from calibrant.inference.arma_starts import arma_starts
 from calibrant.inference.data import Data, as_series, refuse_levels, require_variation
 from calibrant.inference.kernels.kalman_series import scales
 from calibrant.inference.laws.linear_gaussian import LinearGaussian
-from calibrant.inference.model import Model
+from calibrant.inference.model import ALWAYS_SHOWN, Model
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.stationary_support import Invertible, Stationary
 from calibrant.inference.supports import Positive, Real
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from calibrant.inference.fit import Fit
 
 HIGHEST_ORDER = 30
@@ -36,15 +34,22 @@ class ARMA(Model):
     The data are returns, unless `levels` says that a loss is the fall from the last value.
     """
 
-    p: int = 1
-    q: int = 1
+    p: int = field(default=1, metadata=ALWAYS_SHOWN)
+    q: int = field(default=1, metadata=ALWAYS_SHOWN)
     levels: bool = False
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "arma": {"p": 1, "q": 1},
         "ar1": {"p": 1, "q": 0},
         "arma21": {"p": 2, "q": 1},
     }
+    meanings: ClassVar = {
+        "mean": "long-run mean",
+        "ar": "weight of the deviation at this lag",
+        "ma": "weight of the shock at this lag",
+        "sigma": "sd of a shock",
+    }
+    has_hidden_state = False
 
     def __post_init__(self) -> None:
         check_count("p", self.p, 0, HIGHEST_ORDER)
@@ -98,11 +103,6 @@ class ARMA(Model):
         return [
             "No value is negative, yet risk figures add them up as returns; for levels, pass levels=True."
         ]
-
-    def plot(self, fit: "Fit") -> "Figure":
-        from calibrant.plots.series import plot_states
-
-        return plot_states(fit.data.to_pandas(), fit.states("predicted"), "One step ahead")
 
 
 def _coefficients(name: str, support: Stationary) -> Parameter:

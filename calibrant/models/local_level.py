@@ -1,8 +1,8 @@
 """A random walk seen through noise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class LocalLevel(Model):
     """
 
     observes = "levels"
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"local-level": {}}
+    presets: ClassVar = {"local-level": {}}
+    meanings: ClassVar = {"level_sd": "sd of a lasting move", "noise_sd": "sd of the passing noise"}
     fewest_observations = 10
 
     def parameters(self, data: Data) -> Sequence[Parameter]:
@@ -47,6 +48,6 @@ class LocalLevel(Model):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """A level that hardly moves can be a second maximum."""
-        _, sd, change = scales(data.y)
-        yield {"level_sd": 0.5 * change, "noise_sd": 0.6 * change}
+        _, sd, _ = scales(data.y)
+        yield layout.start
         yield {"level_sd": min(0.05, 3 / len(data)) * sd, "noise_sd": sd}

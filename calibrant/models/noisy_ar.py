@@ -1,8 +1,8 @@
 """A mean-reverting fair value seen through noise."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,7 +33,13 @@ class NoisyAR1(Model):
 
     observes = "levels"
     sampler = "sweeps"
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"noisy-ar1": {}}
+    presets: ClassVar = {"noisy-ar1": {}}
+    meanings: ClassVar = {
+        "mean": "long-run level",
+        "phi": "persistence of the fair value",
+        "state_sd": "sd of a shock to the fair value",
+        "noise_sd": "sd of the passing noise",
+    }
 
     def parameters(self, data: Data) -> Sequence[Parameter]:
         mean, sd, change = scales(data.y)

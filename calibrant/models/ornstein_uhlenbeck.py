@@ -1,6 +1,6 @@
 """Mean reversion in continuous time, observed at any dates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -19,8 +19,6 @@ from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Positive, Real
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from calibrant.inference.fit import Fit
 
 
@@ -37,7 +35,13 @@ class OrnsteinUhlenbeck(Model):
     clock: Literal["index", "rows"] = "index"
 
     observes = "levels"
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"ou": {}}
+    presets: ClassVar = {"ou": {}}
+    meanings: ClassVar = {
+        "mean": "long-run level",
+        "half_life": "time for a gap from the mean to halve",
+        "sigma": "volatility per root of time",
+    }
+    has_hidden_state = False
 
     def __post_init__(self) -> None:
         check_choice("clock", self.clock, ("index", "rows"))
@@ -98,11 +102,6 @@ class OrnsteinUhlenbeck(Model):
                 "and the estimated half-life tends to be too short."
             )
         return notes
-
-    def plot(self, fit: "Fit") -> "Figure":
-        from calibrant.plots.series import plot_states
-
-        return plot_states(fit.data.to_pandas(), fit.states("predicted"), "One step ahead")
 
 
 def _steps(index: pd.Index) -> Array:

@@ -1,7 +1,7 @@
 """Stochastic volatility, with optional leverage, Student tails or jumps."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
@@ -43,14 +43,14 @@ class StochasticVolatility(Model):
     tails: Literal["normal", "student"] = "normal"
     mean: Literal["constant", "zero"] = "constant"
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar = {
         "sv": {},
         "svt": {"tails": "student"},
         "svl": {"leverage": True},
         "svtl": {"tails": "student", "leverage": True},
         "svlj": {"leverage": True, "jumps": True},
     }
-    meanings: ClassVar[Mapping[str, str]] = {
+    meanings: ClassVar = {
         "mean": "drift",
         "mu": "usual log-variance",
         "phi": "persistence",
@@ -61,7 +61,7 @@ class StochasticVolatility(Model):
         "jump_mean": "mean jump",
         "jump_scale": "sd of a jump",
     }
-    fewest_observations: ClassVar[int] = 30
+    fewest_observations = 30
 
     def __post_init__(self) -> None:
         check_choice("leverage", self.leverage, (False, True))
@@ -129,7 +129,7 @@ class StochasticVolatility(Model):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """Persistent volatility with frequent small jumps, restless volatility, rare large jumps, and alternation."""
-        declared = {p.name: p.start for p in layout.parameters}
+        declared = layout.start
         yield declared
         yield declared | {
             "phi": 0.6,

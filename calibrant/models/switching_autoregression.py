@@ -73,7 +73,7 @@ class SwitchingAutoregression(RegimeSwitching):
         while not Stationary(self.lags).contains(ar):
             ar = ar * 0.98 ** np.arange(1, self.lags + 1)
         spread = np.quantile(data.observed, (np.arange(self.states) + 0.5) / self.states)
-        yield {p.name: p.start for p in layout.parameters} | {"ar": ar, "mean": spread}
+        yield layout.start | {"ar": ar, "mean": spread}
 
     def _regression(self, data: Data) -> tuple[Array, float]:
         """The least-squares lag weights, and the share of the series' sd that they leave."""

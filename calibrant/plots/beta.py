@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, ScalarFormatter
 
 from calibrant.plots.regression import draw_line
-from calibrant.plots.series import time_axis
-from calibrant.plots.style import DATA, POINT, POSTERIOR, panels, styled
+from calibrant.plots.series import draw_state
+from calibrant.plots.style import DATA, POINT, POSTERIOR, draw_band, page_wide, panels, styled
 
 _MOST_LISTED = 25
 
@@ -24,8 +24,7 @@ def plot_beta(
     level: float,
 ) -> Figure:
     """The returns and their line, with a panel each for `narrowing` and `varying` where given."""
-    figure, _ = panels(1 if varying is None else 2, height=3.2)
-    figure.clear()
+    figure = page_wide(3.2 if varying is None else 6.4)
     top = ["line", "line" if narrowing is None else "narrowing"]
     axes = figure.subplot_mosaic([top] if varying is None else [top, ["varying"] * 2])  # type: ignore[list-item]
     draw_line(axes["line"], market, asset, band, level)
@@ -62,7 +61,7 @@ def plot_pooling(betas: pd.DataFrame, level: float) -> Figure:
 
 
 def _draw_narrowing(axis: Axes, table: pd.DataFrame, level: float) -> None:
-    axis.fill_between(table.index, table["lower"], table["upper"], color=POSTERIOR, alpha=0.22, linewidth=0)
+    draw_band(axis, table.index, table["lower"], table["upper"])
     axis.plot(table["mean"], color=POSTERIOR, label="posterior")
     axis.plot(table["ols"], color=POINT, label="least squares")
     axis.plot(table[["ols_lower", "ols_upper"]], color=POINT, linestyle=":")
@@ -74,13 +73,9 @@ def _draw_narrowing(axis: Axes, table: pd.DataFrame, level: float) -> None:
 
 
 def _draw_varying(axis: Axes, states: pd.DataFrame, beta: float, level: float) -> None:
-    dates, states = time_axis(states.index), states.where(np.isfinite(states))
-    axis.fill_between(
-        dates, states["beta_lower"], states["beta_upper"], color=POSTERIOR, alpha=0.22, linewidth=0
-    )
-    axis.plot(dates, states["beta"], color=POSTERIOR, label="time-varying")
+    title = f"Time-varying beta and its {level:.0%} band, smoothed (hindsight)"
+    draw_state(axis, states.where(np.isfinite(states)), "beta", title, label="time-varying")
     axis.axhline(beta, color=POINT, label="constant")
-    axis.set_title(f"Time-varying beta and its {level:.0%} band, smoothed (hindsight)")
     axis.legend(ncols=2)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from calibrant.plots.style import DATA, POSTERIOR, panels, styled
+from calibrant.plots.style import DATA, POSTERIOR, WIDTH, panels, styled
 
 _MOST_TRACES = 9
 
@@ -25,7 +25,7 @@ def plot_chains(draws: pd.DataFrame, chains: int) -> Figure:
     }
     coords = {"chain": range(chains), "draw": range(len(draws) // chains)}
     tree = xr.DataTree.from_dict({"posterior": xr.Dataset(shown, coords)})
-    size = {"figsize": (9.5, 1.6 * -(-len(shown) // 3))}
+    size = {"figsize": (WIDTH, 1.6 * -(-len(shown) // 3))}
     visuals: Any = {"trace": {"linewidth": 0.4, "alpha": 0.7}, "xlabel": False}
     figure = (
         arviz_plots.plot_trace(tree, backend="matplotlib", col_wrap=3, figure_kwargs=size, visuals=visuals)

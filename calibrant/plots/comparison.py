@@ -1,12 +1,10 @@
 """Point and posterior calibrations in one picture."""
 
-import math
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from calibrant.plots.style import POINT, POSTERIOR, panels, styled
+from calibrant.plots.style import POINT, POSTERIOR, styled, wrapped
 
 _MOST_PANELS = 24
 
@@ -15,11 +13,12 @@ _MOST_PANELS = 24
 def plot_parameters(draws: pd.DataFrame, table: pd.DataFrame, level: float) -> Figure:
     """A histogram per column of `draws`, under the two intervals of a comparison's `table`."""
     names = list(draws.columns[:_MOST_PANELS])
-    columns = 3 if len(names) in (5, 6, 9) else int(np.clip(len(names), 1, 4))
-    figure, axes = panels(max(1, math.ceil(len(names) / columns)), columns, height=2.2)
+    figure, axes = wrapped(max(len(names), 1), 4, height=2.2)
     for axis, name in zip(axes, names, strict=False):
         row = table.loc[name]
-        low, high = draws[name].quantile([0.002, 0.998])
+        # A heavy tail would squeeze the histogram into one bar.
+        lower, upper = row["posterior_lower"], row["posterior_upper"]
+        low, high = draws[name].quantile([0.002, 0.998]).clip(2 * lower - upper, 2 * upper - lower)
         heights = axis.hist(draws[name], 40, range=(low, high), color=POSTERIOR, alpha=0.3)[0]
         marks = [
             ("posterior", "posterior_mean", POSTERIOR, 0.06, "Posterior mean"),
@@ -42,8 +41,6 @@ def plot_parameters(draws: pd.DataFrame, table: pd.DataFrame, level: float) -> F
         axis.set(title=name, yticks=[], xlim=(shown.min() - margin, shown.max() + margin))
         axis.locator_params(axis="x", nbins=4)
         axis.spines["left"].set_visible(False)
-    for axis in axes[len(names) :]:
-        axis.set_visible(False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure
 
@@ -51,13 +48,13 @@ def plot_parameters(draws: pd.DataFrame, table: pd.DataFrame, level: float) -> F
 @styled
 def plot_risk(risk: pd.DataFrame, scale: float, unit: str) -> Figure:
     """The three figures for each row of a risk table, with two Monte Carlo errors either side."""
-    figure, axes = panels(math.ceil(len(risk) / 3), min(len(risk), 3), height=1.9, sharey=True)
+    figure, axes = wrapped(len(risk), 3, height=1.9, sharey=True)
     marks = {
         "plug_in": ("Plug-in", POINT),
         "predictive": ("Predictive", POSTERIOR),
         "draws_90": ("90% of draws below", "#444"),
     }
-    for axis, (name, row) in zip(axes, risk.iterrows(), strict=False):
+    for axis, (name, row) in zip(axes, risk.iterrows(), strict=True):
         for place, (column, (_, colour)) in enumerate(marks.items()):
             axis.errorbar(
                 scale * row[column], -place, xerr=2 * scale * row[f"{column}_error"], fmt="o", color=colour
@@ -66,6 +63,4 @@ def plot_risk(risk: pd.DataFrame, scale: float, unit: str) -> Figure:
         axis.set_yticks([0, -1, -2], [label for label, _ in marks.values()])
         axis.margins(x=0.15)
         axis.locator_params(axis="x", nbins=4)
-    for axis in axes[len(risk) :]:
-        axis.set_visible(False)
     return figure

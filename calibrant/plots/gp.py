@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from calibrant.plots.style import DATA, POINT, POSTERIOR, panels, styled
+from calibrant.plots.style import DATA, POINT, POSTERIOR, draw_band, panels, styled
 
 _MOST_POINTS = 3000
 _LOOKS = {
@@ -34,7 +34,7 @@ def plot_bands(contents: Sequence[Panel], level: float, others_held: bool) -> Fi
         axis.plot(panel.x[shown], panel.y[shown], ".", color=DATA, markersize=4, alpha=0.7, label="Data")
         for method, band in panel.bands.items():
             label, colour = _LOOKS.get(method, (method.upper(), DATA))
-            axis.fill_between(band.index, band["lower"], band["upper"], color=colour, alpha=0.2, linewidth=0)
+            draw_band(axis, band.index, band["lower"], band["upper"], colour)
             axis.plot(band.index, band["mean"], color=colour, label=label)
         axis.set(xlabel=panel.x_label, ylabel=panel.y_label, xmargin=0)
     held = ", other inputs at their means" if others_held else ""

@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from calibrant.plots.series import draw_state, time_axis
 from calibrant.plots.style import ALERT, DATA, POINT, POSTERIOR, panels, styled
 
 _FILTERS = {
@@ -17,12 +18,8 @@ def plot_filter(states: pd.DataFrame, ess: pd.Series, particles: int, threshold:
     """The first state of the table with its band, above the effective sample size."""
     figure, (above, below) = panels(2, sharex=True)
     name = states.columns[0]
-    dates = states.index.to_timestamp() if isinstance(states.index, pd.PeriodIndex) else states.index
-    band = states[f"{name}_lower"], states[f"{name}_upper"]
-    above.fill_between(dates, *band, color=POSTERIOR, alpha=0.2, linewidth=0)
-    above.plot(dates, states[name], color=POSTERIOR)
-    above.set_title(f"Filtered {name.replace('_', ' ')}, with its 90% band")
-    below.plot(dates, ess, color=DATA, linewidth=0.6)
+    draw_state(above, states, name, f"Filtered {name.replace('_', ' ')}, with its 90% band")
+    below.plot(time_axis(states.index), ess, color=DATA, linewidth=0.6)
     if 0 < threshold < 1:
         below.axhline(threshold * particles, color=ALERT, linestyle=":")
     below.set(

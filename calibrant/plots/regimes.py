@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from calibrant.plots.series import time_axis
-from calibrant.plots.style import ALERT, DATA, POSTERIOR, panels, styled
+from calibrant.plots.series import draw_series, draw_state, time_axis
+from calibrant.plots.style import ALERT, DATA, panels, styled
 
 _MOST_PANELS = 6
 _RECENT = 120
@@ -18,7 +18,7 @@ def plot_regimes(observed: pd.Series | pd.DataFrame, states: pd.DataFrame) -> Fi
     names = [name for name in states if name.startswith("regime_") and f"{name}_lower" in states]
     names = names[1:] if len(names) == 2 else names[-_MOST_PANELS:]
     figure, axes = panels(1 + len(names), height=1.9, sharex=True)
-    _draw_series(axes[0], observed)
+    draw_series(axes[0], observed)
     for axis, name in zip(axes[1:], names, strict=True):
         _draw_probability(axis, states, name, f"Filtered probability of {name.replace('_', ' ')}")
     return figure
@@ -33,7 +33,7 @@ def plot_signal(
     for axis in axes[1:3]:
         axis.sharex(axes[0])
     dates = time_axis(signal.index)
-    _draw_series(axes[0], observed)
+    draw_series(axes[0], observed)
     axes[0].set_title(f"{observed.name}: returns, shaded while the signal is risk-off")
     whole_height = axes[0].get_xaxis_transform()
     shade = signal["risk_off"].astype(float)
@@ -56,18 +56,6 @@ def plot_signal(
     return figure
 
 
-def _draw_series(axis: Any, observed: pd.Series | pd.DataFrame) -> None:
-    single = isinstance(observed, pd.Series)
-    axis.plot(time_axis(observed.index), observed.to_numpy(), color=DATA if single else None, linewidth=0.5)
-    axis.set_title(str(observed.name) if single else ", ".join(map(str, observed.columns[:8])))
-    axis.margins(x=0.01)
-
-
 def _draw_probability(axis: Any, table: pd.DataFrame, name: str, title: str) -> None:
-    dates = time_axis(table.index)
-    axis.fill_between(
-        dates, table[f"{name}_lower"], table[f"{name}_upper"], color=POSTERIOR, alpha=0.3, linewidth=0
-    )
-    axis.plot(dates, table[name], color=POSTERIOR, linewidth=0.6)
-    axis.set(title=title, ylim=(-0.03, 1.03))
-    axis.margins(x=0.01)
+    draw_state(axis, table, name, title)
+    axis.set_ylim(-0.03, 1.03)

@@ -4,13 +4,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from calibrant.plots.style import DATA, POSTERIOR, panels, styled
+from calibrant.plots.style import DATA, POSTERIOR, draw_band, panels, styled
 
 
 def draw_line(axis: Axes, x: pd.Series, y: pd.Series, band: pd.DataFrame, level: float) -> None:
     """The observations under a prediction whose index is the input."""
     axis.scatter(x, y, s=7, color=DATA, alpha=0.5, linewidths=0)
-    axis.fill_between(band.index, band["lower"], band["upper"], color=POSTERIOR, alpha=0.18, linewidth=0)
+    draw_band(axis, band.index, band["lower"], band["upper"])
     axis.plot(band.index, band["mean"], color=POSTERIOR)
     axis.locator_params("x", nbins=6)
     axis.set(title=f"Fit and {level:.0%} predictive band", xlabel=x.name, ylabel=y.name)

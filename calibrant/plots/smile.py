@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from calibrant.plots.style import ALERT, DATA, POINT, POSTERIOR, panels, styled
+from calibrant.plots.style import ALERT, DATA, POINT, POSTERIOR, draw_band, panels, styled, wrapped
 
 MOST_PANELS = 48
 
@@ -15,13 +15,11 @@ MOST_PANELS = 48
 @styled
 def plot_smiles(quotes: pd.DataFrame, curves: pd.DataFrame) -> Figure:
     """Each expiry's bids and asks, and its `curves`: mean, lower, upper and extrapolated by strike."""
-    figure, panel_of = _by_expiry(quotes["maturity"], 2.2)
+    figure, panel_of = panels_by_expiry(quotes["maturity"], 2.2)
     for maturity, axes in panel_of.items():
         seen, curve = quotes[quotes["maturity"] == maturity], curves[curves["maturity"] == maturity]
         strike, mean = curve["strike"], 100 * curve["mean"]
-        axes.fill_between(
-            strike, 100 * curve["lower"], 100 * curve["upper"], color=POSTERIOR, alpha=0.2, lw=0
-        )
+        draw_band(axes, strike, 100 * curve["lower"], 100 * curve["upper"])
         axes.plot(strike, mean, ":", color=POSTERIOR)
         axes.plot(strike, mean.mask(curve["extrapolated"]), color=POSTERIOR)
         for side in ("bid_iv", "ask_iv"):
@@ -34,7 +32,7 @@ def plot_smiles(quotes: pd.DataFrame, curves: pd.DataFrame) -> Figure:
 @styled
 def plot_residuals(fitted: pd.DataFrame) -> Figure:
     """Bid, ask and mid, each less the fitted `mean`. A mid is red where the fit misses its bid-ask range."""
-    figure, panel_of = _by_expiry(fitted["maturity"], 1.7)
+    figure, panel_of = panels_by_expiry(fitted["maturity"], 1.7)
     for maturity, axes in panel_of.items():
         rows = fitted[fitted["maturity"] == maturity]
         bid, ask = (100 * (rows[side] - rows["mean"]) for side in ("bid_iv", "ask_iv"))
@@ -72,15 +70,15 @@ def plot_surface(curves: pd.DataFrame, densities: pd.DataFrame) -> Figure:
     return figure
 
 
-def _by_expiry(maturity: pd.Series, height: float) -> tuple[Figure, dict[float, Any]]:
-    """A titled panel per expiry, or for an even spread of them if there are too many."""
+def panels_by_expiry(
+    maturity: pd.Series, height: float, most: int = MOST_PANELS
+) -> tuple[Figure, dict[float, Any]]:
+    """A titled panel per expiry, or for an even spread of them if there are over `most`."""
     expiries = np.unique(maturity)
-    shown = expiries[np.linspace(0, len(expiries) - 1, min(len(expiries), MOST_PANELS)).round().astype(int)]
-    columns = min(len(shown), 3 if len(shown) <= 15 else 4)
-    figure, axes = panels(-(-len(shown) // columns), columns, height if len(shown) > 3 else 1.6 * height)
-    for spare in axes[len(shown) :]:
-        spare.remove()
-    for years, own in zip(shown, axes, strict=False):
+    shown = expiries[np.linspace(0, len(expiries) - 1, min(len(expiries), most)).round().astype(int)]
+    count = len(shown)
+    figure, axes = wrapped(count, 3 if count <= 15 else 4, height if count > 3 else 1.6 * height)
+    for years, own in zip(shown, axes, strict=True):
         own.set_title(f"{365 * years:.1f} days" if years < 0.5 else f"{years:.3f} years")
         own.locator_params(nbins=4)
-    return figure, dict(zip(shown, axes, strict=False))
+    return figure, dict(zip(shown, axes, strict=True))

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from calibrant.plots.style import DATA, POINT, POSTERIOR, panels, styled
+from calibrant.plots.style import DATA, POINT, POSTERIOR, draw_band, panels, styled, wrapped
 
 _METHODS = {"mle": ("MLE", POINT), "mcmc": ("Posterior", POSTERIOR)}
 _COLUMNS = 4
@@ -50,15 +50,12 @@ def plot_exceedance(table: pd.DataFrame, var_level: float) -> Figure:
 def plot_ranks(gaps: pd.DataFrame, lower: Any, upper: Any) -> Figure:
     """`gaps` is the ranks' distribution less the uniform, with a column per parameter and size."""
     names, sizes = gaps.columns.unique(0), list(gaps.columns.unique(1))
-    columns = min(len(names), _COLUMNS)
-    figure, axes = panels(-(-len(names) // columns), columns, height=2.1, sharey=True)
-    for name, axis in zip(names, axes, strict=False):
-        axis.fill_between(gaps.index, lower, upper, color=DATA, alpha=0.2, linewidth=0)
+    figure, axes = wrapped(len(names), _COLUMNS, height=2.1, sharey=True)
+    for name, axis in zip(names, axes, strict=True):
+        draw_band(axis, gaps.index, lower, upper, DATA)
         for size, gap in gaps[name].items():
             axis.plot(gap, color=f"C{sizes.index(size)}", label=f"{size:,} observations")
         axis.set(title=name, xlim=(0, 1))
-    for axis in axes[len(names) :]:
-        axis.remove()
     figure.legend(*axes[0].get_legend_handles_labels(), ncols=_COLUMNS, loc="outside upper right")
     figure.supxlabel("Share of posterior draws below the truth", fontsize="medium")
     figure.supylabel("Excess over uniform", fontsize="medium")
@@ -67,10 +64,11 @@ def plot_ranks(gaps: pd.DataFrame, lower: Any, upper: Any) -> Figure:
 
 def _against_size(axis: Any, table: pd.DataFrame, column: str) -> None:
     """A line per method, with bars of two standard errors where the table has them."""
+    if axis.get_xscale() != "log":
+        axis.set_xscale("log")
     for method, (label, colour) in _METHODS.items():
         rows = table.xs(method, level="method")
         bars = 2 * rows[f"{column}_error"] if f"{column}_error" in rows else None
         axis.errorbar(rows.index, rows[column], bars, fmt=".-", color=colour, label=label, capsize=2)
-    axis.set_xscale("log")
     axis.set_xticks(rows.index, [f"{size:,}" for size in rows.index])
     axis.minorticks_off()

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from calibrant.plots.style import ALERT, DATA, POINT, POSTERIOR, panels, styled
+from calibrant.plots.smile import panels_by_expiry
+from calibrant.plots.style import ALERT, DATA, POINT, POSTERIOR, draw_band, panels, styled
 
 _MOST_CURVES = 6
 
@@ -82,14 +83,11 @@ def plot_exposure(profile: pd.DataFrame, level: float) -> Figure:
 @styled
 def plot_chain_fit(quotes: pd.DataFrame, fitted: pd.DataFrame, most: int = 9) -> Figure:
     """Up to `most` expiries: bid to ask, and the model's `mean` with two `sd`, in implied volatility."""
-    maturities = np.unique(quotes["maturity"])
-    shown = maturities[np.unique(np.linspace(0, len(maturities) - 1, most).round().astype(int))]
-    columns = min(len(shown), 3)
-    figure, axes = panels(-(-len(shown) // columns), columns)
+    figure, panel_of = panels_by_expiry(quotes["maturity"], 2.2, most)
     table = pd.concat([quotes.reset_index(drop=True), fitted.reset_index(drop=True)], axis=1).sort_values(
         "strike"
     )
-    for axis, maturity in zip(axes, shown, strict=False):
+    for maturity, axis in panel_of.items():
         rows = table[table["maturity"] == maturity]
         moneyness = rows["strike"] / rows["forward"]
         axis.vlines(moneyness, rows["bid_iv"], rows["ask_iv"], color=DATA)
@@ -97,14 +95,12 @@ def plot_chain_fit(quotes: pd.DataFrame, fitted: pd.DataFrame, most: int = 9) ->
             moneyness, (rows["bid_iv"] + rows["ask_iv"]) / 2, ".", color=DATA, markersize=2, label="Quotes"
         )
         _line_with_band(axis, moneyness, rows["mean"], 2 * rows["sd"], POSTERIOR, "Model, with 2 sd")
-        axis.set(title=f"{365 * maturity:.0f} days", xlabel="Strike / forward")
-    for axis in axes[len(shown) :]:
-        axis.set_visible(False)
-    axes[0].set_ylabel("Implied volatility")
-    axes[0].legend()
+    figure.supxlabel("Strike / forward")
+    figure.supylabel("Implied volatility")
+    figure.axes[0].legend()
     return figure
 
 
 def _line_with_band(axis: Any, x: Any, y: Any, reach: Any, color: str, label: str) -> None:
-    axis.fill_between(x, y - reach, y + reach, color=color, alpha=0.25, linewidth=0)
+    draw_band(axis, x, y - reach, y + reach, color)
     axis.plot(x, y, color=color, label=label)

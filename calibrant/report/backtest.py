@@ -11,7 +11,7 @@ from calibrant.inference.storage import versions
 from calibrant.io.atomic import PathLike, write_atomically
 from calibrant.plots.checks import plot_calibration
 from calibrant.report.page import write_page
-from calibrant.report.provenance import describe_data
+from calibrant.report.provenance import describe_data, verdict
 from calibrant.risk.backtest import Backtest
 from calibrant.risk.ranking import rank_models
 from calibrant.risk.scores import power
@@ -27,8 +27,7 @@ def write_backtest(
     best = backtests[next(iter(backtests)) if ranking is None else ranking.index[0]]
     problems = [problem for result in backtests.values() for problem in result.problems]
     figures = {
-        "ok": not problems,
-        "problems": problems,
+        **verdict(problems),
         "finding": _finding(best),
         "model": best.model.describe(),
         "tests": best.tests,
@@ -53,14 +52,14 @@ def write_backtest(
 
 
 def _finding(result: Backtest) -> list[str]:
-    def verdict(gains: pd.Series, score: str) -> str:
+    def standing(gains: pd.Series, score: str) -> str:
         if not gains[f"{score}_p_value"] < 0.05:
             return "not distinguishable"
         return "better" if gains[f"{score}_gain"] > 0 else "worse"
 
     found = [
-        f"Against {name}, the posterior is {verdict(result.gains.loc[method], 'log_score')} on the log score, "
-        f"and {verdict(result.gains.loc[method], 'joint_score')} on VaR and ES together."
+        f"Against {name}, the posterior is {standing(result.gains.loc[method], 'log_score')} on the log score, "
+        f"and {standing(result.gains.loc[method], 'joint_score')} on VaR and ES together."
         for method, name in _NAMES.items()
         if method in result.gains.index
     ]

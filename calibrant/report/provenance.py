@@ -1,5 +1,6 @@
-"""How a fit was made."""
+"""What every JSON result says: whether it passed its checks, and how it was made."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from calibrant.inference.data import Data
@@ -7,6 +8,10 @@ from calibrant.inference.fit import Fit
 from calibrant.inference.mle import PointFit
 from calibrant.inference.sample import Posterior
 from calibrant.inference.storage import versions
+
+
+def verdict(problems: Sequence[str]) -> dict[str, Any]:
+    return {"ok": not problems, "problems": problems}
 
 
 def describe_data(data: Data) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from calibrant.models.smile.queries import smile_curves, surface_of
 from calibrant.plots.smile import plot_residuals, plot_smiles, plot_surface
 from calibrant.pricing.smile import check_arbitrage, implied_density, smile_prices
 from calibrant.report.page import write_page
+from calibrant.report.provenance import verdict
 
 _DROPPED = ["source", "line", "expiry", "maturity", "strike", "type", "bid", "ask", "reason"]
 
@@ -29,10 +30,9 @@ def smile_figures(fit: Fit, quotes: pd.DataFrame, seed: int = 0) -> dict[str, An
     dropped = pd.DataFrame(quotes.attrs.get("dropped", []), columns=_DROPPED)
     return {
         "headline": fit.headline(),
-        "problems": [
-            *fit.diagnostics.problems,
-            *([] if check.free else ["The fitted surface has arbitrage."]),
-        ],
+        **verdict(
+            [*fit.diagnostics.problems, *([] if check.free else ["The fitted surface has arbitrage."])]
+        ),
         "notes": [*quotes.attrs.get("notes", ()), *fit.data.notes],
         "inside_bid_ask": inside.mean(),
         "rmse": _root_mean_square(fitted["residual"]),

@@ -7,7 +7,7 @@ from calibrant.inference.storage import versions
 from calibrant.io.atomic import PathLike, write_atomically
 from calibrant.plots.study import plot_exceedance
 from calibrant.report.page import write_page
-from calibrant.report.provenance import describe_data
+from calibrant.report.provenance import describe_data, verdict
 from calibrant.risk.study_design import with_frozen_priors
 from calibrant.risk.study_results import FALSE_ALARM, MOST_PLOTTED, Study
 
@@ -16,8 +16,7 @@ def write_study(study: Study, folder: PathLike, source: str = "") -> tuple[Path,
     """Write study.html and study.json, and every fit's estimates as study.csv."""
     frozen = with_frozen_priors(study.model, study.reference).layout(study.reference)
     figures = {
-        "ok": not study.problems,
-        "problems": study.problems,
+        **verdict(study.problems),
         "findings": study.findings,
         "model": study.model.describe(),
         "recovery": study.recovery.reset_index(),
