@@ -21,6 +21,11 @@ def say(line: str) -> None:
     typer.echo(line, err=True)
 
 
+def say_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
+
+
 def working(description: str) -> AbstractContextManager[Any]:
     from calibrant.progress import progress
 
@@ -35,6 +40,14 @@ def require_folder(folder: Path) -> None:
         raise InputError(
             f"Cannot write to {folder}: {existing} is {'read-only' if existing.is_dir() else 'a file'}."
         )
+
+
+def require_file(target: Path, *inputs: Path | None) -> None:
+    """As `require_folder`, for a file to be written, which must be none of the command's `inputs`."""
+    for given in inputs:
+        if given and target.exists() and given.exists() and target.samefile(given):
+            raise InputError(f"The output would overwrite the input file {given}; choose another --out.")
+    require_folder(target.parent)
 
 
 def print_table(table: "pd.DataFrame", title: str = "") -> None:

@@ -4,15 +4,16 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from calibrant.cli.output import say
+from calibrant.cli.output import say, say_notes
 
 if TYPE_CHECKING:
-    from calibrant.io.series import Reading
+    from calibrant.io.reading import Reading
 
 EXAMPLE = "the S&P 500 sample of the arch package"
 
@@ -69,7 +70,9 @@ def read_series(
     """Read returns, or with `levels` the prices, and say what was read. With no file, use the S&P 500."""
     from calibrant.io.series import SeriesFile
 
-    reading = _example(column) if file is None else SeriesFile(file, **how).levels(column)
+    reading = SeriesFile(file or _example_file(), **how).levels(column)
+    if file is None:
+        reading = replace(reading, source=EXAMPLE)
     if not levels:
         reading = reading.as_returns()
     announce(reading)
@@ -78,17 +81,11 @@ def read_series(
 
 def announce(reading: "Reading") -> None:
     say(reading.summary)
-    for note in reading.notes:
-        say(f"Note: {note}")
+    say_notes(reading.notes)
 
 
-def _example(column: str | None) -> "Reading":
-    from importlib.util import find_spec
-
-    from calibrant.io.series import SeriesFile
-
-    # Reading the package's file spares the seconds that importing the package takes.
+def _example_file() -> Path:
+    """Reading the package's file spares the seconds that importing the package takes."""
     spec = find_spec("arch")
     assert spec is not None and spec.origin is not None
-    path = Path(spec.origin).parent / "data" / "sp500" / "sp500.csv.gz"
-    return replace(SeriesFile(path).levels(column), source=EXAMPLE)
+    return Path(spec.origin).parent / "data" / "sp500" / "sp500.csv.gz"

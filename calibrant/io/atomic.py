@@ -23,6 +23,11 @@ def shown_name(path: Path) -> str:
     return path.name.encode(errors="replace").decode()
 
 
+def shown_stem(path: Path) -> str:
+    """`prices` for prices.csv, and for prices.csv.gz."""
+    return Path(shown_name(path).removesuffix(".gz")).stem
+
+
 def write_atomically(path: PathLike, content: str | bytes | memoryview) -> Path:
     """Write beside `path`, flush to disk, then rename over it."""
     target = real_path(path)

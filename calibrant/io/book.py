@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike, as_path, real_path, shown_name
-from calibrant.io.cells import SUFFIXES
+from calibrant.io.atomic import PathLike, as_path, shown_name, shown_stem
+from calibrant.io.folders import list_folder
 from calibrant.io.reading import Reading
 from calibrant.io.series import SeriesFile
 
@@ -36,24 +36,16 @@ class Book:
             self._wide.dates()
             self._names_in(self._wide)
             return
-        left_out = set(map(real_path, leave_out))
-        for file in sorted(self.path.iterdir()):
-            if file.is_dir() or file.name.startswith((".", "~$")) or real_path(file) in left_out:
-                continue
-            if file.suffix.lower() in SUFFIXES:
-                self.files.append(file)
-            else:
-                self.ignored.append(file.name)
-        if not self.files:
-            raise InputError(f"The folder {self.path} holds no file that ends in {', '.join(SUFFIXES)}.")
+        self.files, others = list_folder(self.path, leave_out)
+        self.ignored = [file.name for file in others]
 
     def __iter__(self) -> Iterator[Asset]:
         if self._wide is not None:
             yield from ((name, partial(self._wide.levels, name)) for name in self._names_in(self._wide))
             return
-        stems = Counter(map(_stem, self.files))
+        stems = Counter(map(shown_stem, self.files))
         for path in self.files:
-            stem = _stem(path) if stems[_stem(path)] == 1 else shown_name(path)
+            stem = shown_stem(path) if stems[shown_stem(path)] == 1 else shown_name(path)
             try:
                 file = SeriesFile(path, **self.how)
                 names = self._names_in(file)
@@ -65,10 +57,6 @@ class Book:
 
     def _names_in(self, file: SeriesFile) -> list[str]:
         return self.columns or [*file.assets, *file.columns.hollow] or [file.columns.choose(None)[0]]
-
-
-def _stem(path: Path) -> str:
-    return Path(shown_name(path).removesuffix(".gz")).stem
 
 
 def _refuse(message: str) -> Reading:

@@ -27,8 +27,6 @@ MOST_ROWS = 5_000_000
 MOST_COLUMNS = 20_000
 MOST_CELLS = 60_000_000
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".parquet", ".zip", ".gz")
-"""The files that are read from a folder."""
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "cp1252", "cp950"]
 SEPARATORS = "\t;|, "
 ONE_COLUMN = "\N{SYMBOL FOR UNIT SEPARATOR}"

@@ -11,9 +11,9 @@ import pandas as pd
 from calibrant.black import implied_volatility, intrinsic_value
 from calibrant.errors import InputError
 from calibrant.io.atomic import PathLike, as_path
-from calibrant.io.cells import SUFFIXES
 from calibrant.io.chain_layouts import UNUSUAL_YEARS, raw_quotes
 from calibrant.io.chain_terms import with_forwards, with_maturities
+from calibrant.io.folders import list_folder
 from calibrant.io.table import read_table
 
 HIGHEST_TYPICAL_VOLATILITY = 5.0
@@ -79,13 +79,7 @@ def read_option_chain(
 def _files(sources: list[PathLike]) -> list[Path]:
     files = []
     for path in map(as_path, sources):
-        if not path.is_dir():
-            files.append(path)
-            continue
-        inside = [file for file in path.iterdir() if file.suffix.lower() in SUFFIXES and file.is_file()]
-        if not (inside := [file for file in inside if not file.name.startswith((".", "~$"))]):
-            raise InputError(f"The folder {path} holds no CSV, Excel or Parquet file.")
-        files += sorted(inside)
+        files += list_folder(path)[0] if path.is_dir() else [path]
     if not files:
         raise InputError("No option file was given.")
     return files

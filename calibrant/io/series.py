@@ -14,10 +14,8 @@ from calibrant.io.columns import Columns, Source
 from calibrant.io.dates import parse_dates
 from calibrant.io.kinds import KINDS, infer_kind
 from calibrant.io.oddities import gap_notes, jump_notes, when
-from calibrant.io.reading import Reading, joint_returns
+from calibrant.io.reading import Reading
 from calibrant.io.table import Table, naming, read_table
-
-__all__ = ["Reading", "SeriesFile", "joint_returns", "read_prices", "read_returns"]
 
 # Kenneth French's library, among others, writes these for a missing value.
 MISSING_CODES = (-99.99, -999.0, -9999.0)

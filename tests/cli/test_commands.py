@@ -85,9 +85,56 @@ def test_backtest(calibrant, prices):
     )
 
 
+OWN_MODELS = """
+from calibrant.inference.laws.independent import IndependentNormal
+from tests.toy import NormalReturns
+
+class Own(NormalReturns):
+    presets = {"own": {}}
+    meanings = {"sd": "size of a move"}
+
+class Timeless(NormalReturns):
+    presets = {"timeless": {}}
+
+    def law(self, p, covariates):
+        return IndependentNormal(p["mean"], p["sd"])
+"""
+
+
+def test_a_file_of_own_models(calibrant, prices, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("desk_models.py", "json.py"):
+        Path(name).write_text(OWN_MODELS)
+    refused = calibrant("--import", "json.py", "report", prices)
+    assert refused.status == 2 and "rename json.py" in refused.err
+
+    report = ("--import", "desk_models.py", "report", prices, "--cores", 1, "--model")
+    assert calibrant(*report, "own").status == 0
+    assert "size of a move" in Path("report/report.html").read_text()
+    refused = calibrant(*report, "timeless")
+    assert refused.status == 2 and "no risk report" in refused.err
+
+
+@pytest.mark.filterwarnings("always")
+def test_characters_without_a_font_get_one_note(calibrant, prices):
+    # Unassigned code points, which no font has.
+    prices.write_text(prices.read_text().replace(HOSTILE, "Close \u0378\u0379"), encoding="utf-8")
+    result = calibrant("regimes", prices, "--cores", 1)
+    assert result.status == 0 and result.err.count("show boxes") == 1 and "Glyph" not in result.err
+
+
+@pytest.mark.parametrize("command", ["backtest", "regimes", "study"])
+def test_a_table_is_not_written_over_the_input(calibrant, prices, command):
+    file = prices.rename(f"{command}.csv")
+    before = file.read_bytes()
+    result = calibrant(command, file, "--out", ".")
+    assert result.status == 2 and "overwrite" in result.err and file.read_bytes() == before
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["--import", "absent.py", "report", "prices.csv"], "absent.py"),
         (["report", "absent.csv"], "absent.csv"),
         (["report", "prices.csv", "--model", "garch"], "'svlj'"),
         (["report", "prices.csv", "--level", "99"], "between 0 and 1"),

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import calibrant as cb
-from calibrant.io.series import SeriesFile, joint_returns
+from calibrant.io.reading import joint_returns
+from calibrant.io.series import SeriesFile
 
 DATA = Path(__file__).parents[2] / "data"
 

@@ -46,7 +46,7 @@ def command(
         name.lower(): modelling.build_model(name, prior, fix) for name in model or [modelling.DEFAULT_MODEL]
     }
     read = reading.read_series(file, column, **how)
-    output.require_folder(out)
+    output.require_file(out / "backtest.csv", file)
     first = min(1000, len(read.series) // 2) if start is None else int(start) if start.isdecimal() else start
     results = {
         name: backtest(chosen, read.series, first, seed, window=window, refit_every=refit_every, cores=cores)

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 import typer
 
 from calibrant.cli import modelling, options, output, reading
-from calibrant.errors import InputError
 
 
 @reading.with_file_options
@@ -30,14 +29,12 @@ def command(
 ) -> None:
     """Calibrate one way, print a summary and save the fit."""
     import calibrant as cb
-    from calibrant.report.provenance import describe_fit
+    from calibrant.report.provenance import describe_fit, verdict
 
     chosen = modelling.build_model(model, prior, fix)
     read = reading.read_series(file, column, levels=chosen.observes == "levels", **how)
     target = out / "fit.nc" if out.is_dir() or not out.suffix else out
-    if file is not None and target.exists() and target.samefile(file):
-        raise InputError(f"--out names the input file {file}; choose another.")
-    output.require_folder(target.parent)
+    output.require_file(target, file)
 
     fit = (
         cb.mle(chosen, read.series)
@@ -46,13 +43,14 @@ def command(
     )
     saved, problems = fit.save(target), fit.diagnostics.problems
     if json:
-        found = {
-            "ok": not problems,
-            "problems": problems,
+        figures = {
+            **verdict(problems),
             "parameters": fit.summary(),
             "notes": [*read.notes, *fit.notes],
+            "source": read.summary,
+            "saved": saved,
         }
-        output.print_json(found | {"source": read.summary, "saved": str(saved)} | describe_fit(fit))
+        output.print_json(figures | describe_fit(fit))
     else:
         typer.echo(repr(fit))
     output.say(f"Saved {saved}.")

@@ -59,7 +59,7 @@ def command(
     from calibrant.models.regime_switching import RegimeSwitching
     from calibrant.plots.regimes import plot_signal
     from calibrant.plots.style import to_png
-    from calibrant.report.provenance import describe_fit
+    from calibrant.report.provenance import describe_fit, verdict
     from calibrant.risk import regimes
     from calibrant.risk.regime_count import choose_states, first_rows
 
@@ -69,9 +69,7 @@ def command(
         raise InputError(f"--states must be auto or a whole number from 2, not {states!r}.")
     model = RegimeSwitching(2 if states == "auto" else int(states), switching, tails)
     read = reading.read_series(file, column, **how)
-    output.require_folder(out)
-    if file is not None and (out / "regimes.csv").exists() and (out / "regimes.csv").samefile(file):
-        raise InputError(f"The output would overwrite {file}; choose another folder with --out.")
+    output.require_file(out / "regimes.csv", file)
     data = model.read(read.series)
     known, notes, scores = first_rows(data, train or len(data)), [], None
     if states == "auto":
@@ -107,8 +105,7 @@ def command(
         now = {"date": data.index[-1], "risk_off": bool(signal["risk_off"].iloc[-1])}
         rule = {"enter": enter, "exit": leave, "regimes": chosen, "share": signal["risk_off"].mean()}
         figures = {
-            "ok": not problems,
-            "problems": problems,
+            **verdict(problems),
             "source": read.summary,
             "states": model.states,
             "scores": None if scores is None else scores.reset_index(),
@@ -129,9 +126,8 @@ def command(
         )
         output.print_table(table.T, f"{heading} {data.label(-1)}.")
         typer.echo(_describe_signal(signal, spells, enter, leave))
-        for note in notes:
-            output.say(f"Note: {note}")
-        output.say(f"Wrote {files['table']} and {files['plot']}")
+        output.say_notes(notes)
+        output.say(f"Wrote {files['table']} and {files['plot'].name}.")
     output.exit_if_failed(problems)
 
 

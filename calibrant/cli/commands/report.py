@@ -6,6 +6,7 @@ import typer
 
 from calibrant.cli import modelling, options, output, reading
 from calibrant.errors import InputError
+from calibrant.io.atomic import shown_stem
 
 
 @reading.with_file_options
@@ -46,12 +47,12 @@ def command(
 
     from calibrant.report.risk import write_report
 
-    title = f"{file.stem if file else 'S&P 500'}, {read.series.name}"
+    title = f"{shown_stem(file) if file else 'S&P 500'}, {read.series.name}"
     with output.working("Writing the report"):
         page, figures = write_report(comparison, out, position, read.summary, read.notes, title)
     if json:
         output.print_json(figures)
     else:
         typer.echo("\n".join(figures["finding"]))
-    output.say(f"Wrote {page} and {page.with_suffix('.json').name}.")
+    output.say(f"Wrote {page} and report.json.")
     output.exit_if_failed(comparison.problems)

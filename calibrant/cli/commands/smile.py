@@ -1,5 +1,3 @@
-"""calibrant smile."""
-
 from pathlib import Path
 from typing import Annotated
 
@@ -39,7 +37,7 @@ def command(
     cores: options.Cores = None,
     seed: options.Seed = 1,
     save: Save = None,
-    as_json: options.Json = False,
+    json: options.Json = False,
     dayfirst: reading.DayFirst = None,
     decimal: reading.DecimalMark = None,
     sheet: reading.Sheet = None,
@@ -62,8 +60,9 @@ def command(
         encoding=encoding,
     )
     output.say(f"Read {len(quotes):,} usable quotes and dropped {len(quotes.attrs['dropped']):,}.")
-
     output.require_folder(out)
+    if save:
+        output.require_folder(save.parent)
 
     import calibrant as cb
     from calibrant.report.smile import smile_figures, write_smile_report
@@ -75,9 +74,8 @@ def command(
     page = write_smile_report(fit, figures, out, title)
     if save:
         fit.save(save)
-    for note in figures["notes"]:
-        output.say(f"Note: {note}")
-    if as_json:
+    output.say_notes(figures["notes"])
+    if json:
         output.print_json(figures)
     else:
         output.print_table(
@@ -90,5 +88,5 @@ def command(
             f"The surface is {'free' if check['free'] else 'not free'} of static arbitrage; "
             f"{check['draws_among_quotes']:.0%} of unconstrained posterior draws have some among the quotes."
         )
-    output.say(f"Wrote {page}")
+    output.say(f"Wrote {page} and smile.json.")
     output.exit_if_failed(figures["problems"])

@@ -51,7 +51,7 @@ def command(
 
     chosen = modelling.build_model(model, prior, fix)
     params = modelling.named_values("--truth", truth)
-    output.require_folder(out)
+    output.require_file(out / "study.csv", file)
     read = reading.read_series(file, column, levels=chosen.observes == "levels", **how)
     result = study(
         chosen,

@@ -38,14 +38,10 @@ def command(
 
     import calibrant as cb
     from calibrant.inference.sample import Posterior
-    from calibrant.report.provenance import describe_fit
+    from calibrant.report.provenance import describe_fit, verdict
 
     fit, target = cb.load(saved), out or saved
-    if target.exists() and any(
-        target.samefile(given) for given in (file, market) if given and given.exists()
-    ):
-        raise InputError(f"--out names the input file {target}; choose another.")
-    output.require_folder(target.parent)
+    output.require_file(target, file, market)
     new, added = _read_unseen(fit, file, column, market, market_column, how)
     if added:
         settings: dict[str, Any] = (
@@ -57,7 +53,7 @@ def command(
 
     risk, problems = _next_day(fit), fit.diagnostics.problems
     if json:
-        found = {"ok": not problems, "problems": problems, "added": added, "parameters": fit.summary()}
+        found = verdict(problems) | {"added": added, "parameters": fit.summary()}
         output.print_json(found | risk | {"notes": fit.notes, "saved": str(target)} | describe_fit(fit))
     else:
         typer.echo(repr(fit))
@@ -78,7 +74,8 @@ def _read_unseen(
 ) -> tuple[Any, int]:
     """What `fit.update` takes, and its number of rows."""
     from calibrant.inference.unseen import unseen_rows
-    from calibrant.io.series import SeriesFile, joint_returns
+    from calibrant.io.reading import joint_returns
+    from calibrant.io.series import SeriesFile
 
     source, paired = SeriesFile(file, **how), "X" in fit.data.covariates
     if paired != bool(market or market_column):
