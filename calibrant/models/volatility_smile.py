@@ -18,7 +18,7 @@ from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Interval, Positive
 from calibrant.models.smile import queries
-from calibrant.models.smile.quotes import as_quotes, as_table, quote_table
+from calibrant.models.smile.quotes import as_quotes, joined_quotes, quote_table
 from calibrant.models.smile.shape import ssvi
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class VolatilitySmile(Model):
         return as_quotes(raw)
 
     def extend(self, data: Data, new: Any) -> Data:
-        return as_quotes(pd.concat([quote_table(data), quote_table(as_quotes(as_table(new, "quotes")))]))
+        return as_quotes(joined_quotes(data, new))
 
     def check_estimable(self, data: Data) -> None:
         if len(data) < self.fewest_observations:

@@ -30,6 +30,15 @@ WARPS = {
 }
 
 
+def common_shape(inputs: Mapping[str, Any]) -> tuple[int, ...]:
+    """The shape that named scalars and arrays broadcast to."""
+    try:
+        return np.broadcast_shapes(*map(np.shape, inputs.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {np.shape(value)}" for name, value in inputs.items())
+        raise InputError(f"The inputs' shapes do not broadcast together: {shapes}.") from None
+
+
 class Axis:
     """One input. Its cube coordinate is `(warp(x) - centre) / radius`."""
 
@@ -102,11 +111,7 @@ class Domain:
     def read(self, inputs: Mapping[str, Any]) -> tuple[Array, tuple[int, ...]]:
         """Scalars or arrays by name as points, with the shape that they broadcast to."""
         columns = [as_floats(*pair) for pair in zip(self.in_order(inputs), self.names, strict=True)]
-        try:
-            shape = np.broadcast_shapes(*(column.shape for column in columns))
-        except ValueError:
-            shapes = ", ".join(f"{name} {np.shape(value)}" for name, value in inputs.items())
-            raise InputError(f"The inputs' shapes do not broadcast together: {shapes}.") from None
+        shape = common_shape(dict(zip(self.names, columns, strict=True)))
         points = np.empty((*shape, len(self)))
         for position, column in enumerate(columns):
             if not np.isfinite(column).all():

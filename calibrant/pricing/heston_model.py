@@ -16,7 +16,7 @@ from calibrant.inference.model import Model
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
 from calibrant.inference.supports import Interval, Positive
-from calibrant.models.smile.quotes import as_quotes, as_table, quote_table
+from calibrant.models.smile.quotes import COLUMNS, as_quotes, joined_quotes, quote_table
 from calibrant.pricing import heston_results, symbolic
 from calibrant.pricing.domain import Domain
 from calibrant.pricing.heston_chain import NAMES, SCALES, WIDEST, chain_surrogate, quote_variance
@@ -26,17 +26,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_PRICES = 20_000_000
-_SHARED_WITH_SMILE = (
-    "maturity",
-    "strike",
-    "forward",
-    "discount",
-    "bid_iv",
-    "ask_iv",
-    "k",
-    "half_spread",
-    "stray",
-)
+_SHARED_WITH_SMILE = (*COLUMNS, "k", "half_spread", "stray")
 
 
 class WithinSurrogate(Interval):
@@ -128,7 +118,7 @@ class Heston(Model):
         return plot_chain_fit(quote_table(fit.data), fit.predict(quote_table(fit.data), draws=50))
 
     def extend(self, data: Data, new: Any) -> Data:
-        return self.prepare(pd.concat([quote_table(data), quote_table(as_quotes(as_table(new, "quotes")))]))
+        return self.prepare(joined_quotes(data, new))
 
     def check_estimable(self, data: Data) -> None:
         if len(data) < self.fewest_observations:

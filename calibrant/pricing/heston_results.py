@@ -10,7 +10,7 @@ from calibrant.errors import check_level
 from calibrant.inference.fit import Fit
 from calibrant.inference.mixture import Mixture
 from calibrant.io.chain_terms import check_years
-from calibrant.models.smile.quotes import as_table, positive_column
+from calibrant.models.smile.quotes import as_table, call_column, positive_column
 from calibrant.pricing.heston_chain import NAMES, ChainPricer, quote_variance
 
 _EDGE, _MANY_DRAWS = 0.02, 0.01
@@ -20,14 +20,14 @@ def bands(fit: Fit, options: Any, level: float = 0.9, noise: bool = True, draws:
     """`mean`, `sd`, `lower` and `upper` of implied volatility, then `price`, `price_lower` and `price_upper`.
 
     The bands hold the doubt about the parameters and, with `noise`, the model's misfit as well. The
-    optional columns `discount` and `call` default to 1 and to the option that is out of the money.
+    optional columns `discount` and `call` (or `type`) default to 1 and to the option that is out of the money.
     """
     check_level(level)
     table = as_table(options, "options")
     maturity, strike, forward = (positive_column(table, name) for name in ("maturity", "strike", "forward"))
     check_years(maturity.max(initial=0.0))
     discount = positive_column(table, "discount") if "discount" in table else 1.0
-    call = table["call"].to_numpy(dtype=bool) if "call" in table else strike >= forward
+    call = call_column(table, strike, forward)
 
     chosen = fit.flat_draws.iloc[fit.spread_draws(draws)]
     logs = ChainPricer(maturity, np.log(strike / forward)).log_volatilities(chosen[list(NAMES)].to_numpy()).T

@@ -8,6 +8,7 @@ import numpy as np
 
 from calibrant.errors import InputError, check_choice
 from calibrant.inference.arrays import Array, as_floats
+from calibrant.pricing.domain import common_shape
 from calibrant.pricing.exposure import Exposure
 from calibrant.pricing.price import Price
 from calibrant.pricing.revaluation import Revaluation
@@ -94,7 +95,7 @@ class Portfolio:
 
     def value(self, elapsed: float = 0.0, /, **market: Any) -> Price:
         """The value and its sd, `elapsed` years from today. Scalars or arrays, which broadcast."""
-        shape = np.broadcast_shapes(*map(np.shape, market.values()))
+        shape = common_shape(market)
         mean, sd = np.zeros(shape), np.zeros(shape)
         for position, inputs in self._inputs(market, elapsed):
             if inputs is not None:
@@ -108,7 +109,7 @@ class Portfolio:
         `scenarios` is a dict of vectors or a DataFrame, with the market `elapsed` years on. What it
         leaves out stays as it is `today`.
         """
-        moved = _arrays(scenarios, "scenarios")
+        today, moved = dict(today), _arrays(scenarios, "scenarios")
         if len({values.shape for values in moved.values()}) != 1 or any(v.ndim != 1 for v in moved.values()):
             raise InputError("scenarios must hold vectors of one length, with an entry per scenario.")
         if any(np.ndim(value) for value in today.values()):

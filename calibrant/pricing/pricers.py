@@ -11,6 +11,7 @@ from scipy import special
 from calibrant.black import black_price, intrinsic_value
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
+from calibrant.pricing.domain import common_shape
 from calibrant.pricing.heston import Expiry, HestonParameters
 
 _RANGES = {
@@ -28,12 +29,16 @@ _RANGES = {
 }
 
 
-def check_inputs(**inputs: Any) -> None:
+def check_inputs(call: Any = True, **inputs: Any) -> None:
+    flags = np.asarray(call)
+    if flags.dtype != bool and not ((flags == 0) | (flags == 1)).all():
+        raise InputError(f"call must be True, or False for a put, not {call!r:.60}.")
     for name, given in inputs.items():
         lower, upper, wanted = _RANGES[name]
         values = as_floats(given, name)
         if not (valid := (values >= lower) & (values <= upper)).all():
             raise InputError(f"{name} must be {wanted}, not {values[~valid].flat[0]:g}.")
+    common_shape(inputs | {"call": flags})
 
 
 def black_scholes(
@@ -47,8 +52,9 @@ def black_scholes(
     call: Any = True,
 ) -> Any:
     """A European call or put. Every argument broadcasts."""
-    check_inputs(strike=strike, volatility=volatility)
-    forward, discount = _forward_and_discount(spot, maturity, rate, dividend)
+    forward, discount = _checked_forward(
+        spot, maturity, rate, dividend, strike=strike, volatility=volatility, call=call
+    )
     return black_price(forward, strike, maturity, volatility, call, discount)
 
 
@@ -63,9 +69,10 @@ def digital(
     call: Any = True,
 ) -> Any:
     """One unit of cash if the option ends in the money, under Black-Scholes. Every argument broadcasts."""
-    check_inputs(strike=strike, volatility=volatility)
-    forward, discount = _forward_and_discount(spot, maturity, rate, dividend)
-    deviation = np.maximum(volatility * np.sqrt(maturity), 1e-100)
+    forward, discount = _checked_forward(
+        spot, maturity, rate, dividend, strike=strike, volatility=volatility, call=call
+    )
+    deviation = np.maximum(np.multiply(volatility, np.sqrt(maturity)), 1e-100)
     d2 = np.log(forward / strike) / deviation - deviation / 2
     return discount * special.ndtr(np.where(call, d2, -d2))
 
@@ -86,10 +93,10 @@ def heston(
 ) -> Any:
     """A European call or put, within its no-arbitrage bounds. The arguments typed `Any` broadcast."""
     parameters = HestonParameters(variance, kappa, theta, vol_of_vol, rho)
-    check_inputs(strike=strike, **parameters._asdict())
+    check_inputs(**parameters._asdict())
     if any(np.ndim(value) for value in (maturity, *parameters)):
         raise InputError("The Heston pricer takes one maturity and one set of parameters at a time.")
-    forward, discount = _forward_and_discount(spot, maturity, rate, dividend)
+    forward, discount = _checked_forward(spot, maturity, rate, dividend, strike=strike, call=call)
     k = np.log(strike / forward)
     time_value = (
         Expiry(maturity, np.ravel(k)).time_values(parameters).reshape(np.shape(k)) if maturity else 0.0
@@ -97,6 +104,10 @@ def heston(
     return discount * (intrinsic_value(forward, strike, call) + forward * time_value)
 
 
-def _forward_and_discount(spot: Any, maturity: Any, rate: Any, dividend: Any) -> tuple[Array, Array]:
-    check_inputs(spot=spot, maturity=maturity, rate=rate, dividend=dividend)
-    return spot * np.exp(np.subtract(rate, dividend) * maturity), np.exp(-np.multiply(rate, maturity))
+def _checked_forward(
+    spot: Any, maturity: Any, rate: Any, dividend: Any, **others: Any
+) -> tuple[Array, Array]:
+    """The forward and the discount factor, once these inputs and the `others` are checked together."""
+    check_inputs(spot=spot, maturity=maturity, rate=rate, dividend=dividend, **others)
+    growth = np.exp(np.multiply(np.subtract(rate, dividend), maturity))
+    return np.multiply(spot, growth), np.exp(-np.multiply(rate, maturity))

@@ -30,6 +30,7 @@ def american(
 ) -> float:
     """An American put or call under Black-Scholes, by finite differences on `steps` by `steps` nodes."""
     check_count("steps", steps, 10, 20_000)
+    check_inputs(call=call)
     ql = quantlib()
     process, today = _one_year_process(spot, strike, maturity, volatility, rate, dividend)
     exercised = float(intrinsic_value(spot, strike, call))
@@ -58,6 +59,7 @@ def asian(
     of different prices are independent, so that a surrogate averages them away.
     """
     check_count("paths", paths, 100, 100_000_000)
+    check_inputs(call=call)
     ql = quantlib()
     process, today = _one_year_process(spot, strike, maturity, volatility, rate, dividend)
     fixings = [today + day for day in range(_DAYS // 12, _DAYS + 1, _DAYS // 12)]

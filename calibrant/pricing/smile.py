@@ -10,10 +10,9 @@ from calibrant.black import black_price
 from calibrant.errors import InputError, check_count, check_level
 from calibrant.inference.arrays import Array, Seed
 from calibrant.inference.fit import Fit
-from calibrant.io.chain_layouts import call_flags
 from calibrant.models.smile.arbitrage import STEEPEST_WING, butterfly
-from calibrant.models.smile.queries import Query, as_query, strike_grid, surface_of, volatilities
-from calibrant.models.smile.quotes import positive_column
+from calibrant.models.smile.queries import as_query, strike_grid, surface_of, volatilities
+from calibrant.models.smile.quotes import call_column, positive_column
 from calibrant.models.smile.surface import Surface
 
 PRUDENCE = 0.9
@@ -31,7 +30,8 @@ def smile_prices(fit: Fit, options: Any, level: float = 0.9, noise: bool = True)
     check_level(level)
     surface = surface_of(fit)
     query = as_query(surface, options)
-    found, call, table = volatilities(surface, query, noise), _calls(query), query.table
+    found, table = volatilities(surface, query, noise), query.table
+    call = call_column(table, query.strike, query.forward)
     discount = positive_column(table, "discount") if "discount" in table else surface.discount(query.maturity)
     # A price rises with volatility, so its quantiles are the prices at the volatility's.
     probabilities = {
@@ -120,15 +120,3 @@ def _derivatives(
     step = _DIFFERENCE_STEP * np.sqrt(w + (k / 10) ** 2)
     left, right = (surface.total_variance(k + side * step, maturity, arbitrage_free) for side in (-1, 1))
     return w, (right - left) / (2 * step), (right - 2 * w + left) / step**2
-
-
-def _calls(query: Query) -> Array:
-    for name in ("call", "type", "option_type"):
-        if name in query.table:
-            flags = call_flags(query.table[name])
-            if flags.isna().any():
-                raise InputError(
-                    f"{name} must say call or put, not {query.table[name][flags.isna()].iloc[0]!r}."
-                )
-            return flags.to_numpy() == 1
-    return query.strike >= query.forward

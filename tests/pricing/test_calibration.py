@@ -78,6 +78,14 @@ def test_price_bands_hold_the_true_prices(posterior, quotes):
     assert posterior.plot().axes
 
 
+@pytest.mark.parametrize("column", ["call", "type"])
+def test_a_put_named_in_words_keeps_parity(point, column):
+    call, put = point.predict({"maturity": 0.5, "strike": 120, "forward": 100, column: ["call", "put"]})[
+        "price"
+    ]
+    assert put - call == pytest.approx(20)
+
+
 def test_parameters_beyond_the_surrogate_are_refused(point):
     with pytest.raises(cb.InputError, match="range that the surrogate covers"):
         cb.loglik(point.model, point.data, TRUTH | {"rho": 0.5, "misfit": 0.01})

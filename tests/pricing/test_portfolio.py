@@ -49,6 +49,12 @@ def test_exposure_profile_at_normal_quantiles(book):
     assert profile["pfe"].to_numpy() == pytest.approx(true_value(upper, 2 - times), abs=0.03)
 
 
+def test_a_row_of_a_table_can_be_today(book):
+    history = pd.DataFrame({"spot": [90.0, 110.0, 100.0]})
+    gains = book.revalue(history.iloc[-1], history).gains.mean
+    assert gains == pytest.approx(true_value(history["spot"], 2.0) - true_value(100, 2.0), abs=1e-3)
+
+
 def test_cva_with_its_two_errors(book):
     spots = lognormal_paths(100, 0.3, TIMES, paths=40_000, seed=1)
     exposure, intensity = book.exposure(TIMES, {"spot": spots}), 0.01 * (100 / spots) ** 1.2

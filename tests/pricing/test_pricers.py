@@ -30,6 +30,23 @@ def test_black_scholes_matches_quantlib():
         assert black_scholes(**OPTION, volatility=0.2, call=call) == pytest.approx(peer, abs=1e-12)
 
 
+@pytest.mark.parametrize("pricer", [black_scholes, digital])
+@pytest.mark.parametrize("name", [*OPTION, "volatility"])
+def test_a_list_broadcasts(pricer, name):
+    option = OPTION | {"volatility": 0.2}
+    values = [option[name], 1.1 * option[name]]
+    assert pricer(**option | {name: values}) == pytest.approx([pricer(**option | {name: x}) for x in values])
+    with pytest.raises(cb.InputError, match="do not broadcast"):
+        pricer(**option | {name: values}, call=[True] * 3)
+
+
+@pytest.mark.parametrize("pricer", [black_scholes, digital, american, asian])
+@pytest.mark.parametrize("call", ["put", -1])
+def test_another_word_for_a_put_is_not_priced_as_a_call(pricer, call):
+    with pytest.raises(cb.InputError, match="False for a put"):
+        pricer(**OPTION, volatility=0.2, call=call)
+
+
 def test_a_digital_is_the_slope_of_a_call_in_its_strike():
     low, high = (black_scholes(**OPTION | {"strike": 105 + h}, volatility=0.2) for h in (-1e-4, 1e-4))
     assert digital(**OPTION, volatility=0.2) == pytest.approx((low - high) / 2e-4, abs=1e-8)

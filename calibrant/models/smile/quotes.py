@@ -11,6 +11,7 @@ from calibrant.black import black_vega
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, as_floats
 from calibrant.inference.data import Data
+from calibrant.io.chain_layouts import call_flags
 from calibrant.io.chain_terms import check_years
 from calibrant.io.chains import HIGHEST_TYPICAL_VOLATILITY
 from calibrant.models.smile.shape import Basis, position
@@ -50,9 +51,25 @@ def positive_column(table: pd.DataFrame, name: str) -> Array:
     return values
 
 
+def call_column(table: pd.DataFrame, strike: Array, forward: Array) -> Array:
+    """Which rows are calls. Without a column that says, each is its out-of-the-money option."""
+    for name in ("call", "type", "option_type"):
+        if name in table:
+            flags = call_flags(table[name])
+            if flags.isna().any():
+                raise InputError(f"{name} must say call or put, not {table[name][flags.isna()].iloc[0]!r}.")
+            return flags.to_numpy() == 1
+    return strike >= forward
+
+
 def quote_table(data: Data) -> pd.DataFrame:
     """The quotes of a fit, by maturity and strike."""
     return pd.DataFrame({name: data.covariates[name] for name in COLUMNS}, data.index)
+
+
+def joined_quotes(data: Data, new: Any) -> pd.DataFrame:
+    """The quotes of a fit, and then `new` ones."""
+    return pd.concat([quote_table(data), quote_table(as_quotes(new))])
 
 
 def as_quotes(raw: Any) -> Data:
