@@ -7,6 +7,7 @@ import numpy as np
 
 from calibrant.inference.arrays import Array
 from calibrant.inference.kernels import hmm_gibbs
+from calibrant.inference.laws.hidden_markov.tables import make_room
 from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Parameter, Values
 
@@ -40,6 +41,7 @@ class RegimeSweep:
         edges, self._regimes = law.edges(len(objective.data)), law.regimes
         self._plan = hmm_gibbs.Plan(edges, concentration, _STARTS[initial], emissions.rank, emissions.slides)
         self._family, self._hidden = emissions.family, len(law.hidden_chain()[0])
+        make_room(self._hidden, len(objective.data))
         self.starts = emissions.starts
         self.cost = (len(objective.data) + 100) * (40 + 3 * self._hidden + objective.layout.size) * 1e-9
         # Each parameter's columns in the kernel's points, and its rows: all of them, or one if it is shared.

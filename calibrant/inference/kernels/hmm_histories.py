@@ -33,10 +33,6 @@ LONGEST_STRIDE = 64
 """A mass grows at most K-fold a date, so it cannot overflow in this many."""
 _NEVER = -1e300
 
-# glibc hands freed tables back to the system, and paging them in again nearly doubles the cost of a pass,
-# unless it has once freed a larger block. This one is never touched.
-np.empty(4_000_000)
-
 
 class Forward(NamedTuple):
     """Groups are padded to whole lanes. `terms` and `log_groups` are filled only where a stride ends."""

@@ -10,10 +10,11 @@ from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, Tensor
 from calibrant.inference.kernels import hmm_emissions, hmm_histories
 from calibrant.inference.laws.base import Gradient
-from calibrant.inference.laws.hidden_markov.base import HiddenMarkov
 from calibrant.inference.laws.hidden_markov.checks import check_above
 from calibrant.inference.laws.hidden_markov.gaussian import each_regime, shaped_like
+from calibrant.inference.laws.hidden_markov.lockstep import Fields, Lockstep
 from calibrant.inference.laws.hidden_markov.trellis import Chain, Smoothed, Trellis, logs
+from calibrant.inference.laws.independent import IndependentNormal
 from calibrant.inference.mixture import Mixture
 
 MOST_HISTORIES = 1024
@@ -27,7 +28,7 @@ def check_histories(regimes: int, lags: int) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class AutoregressiveHMM(HiddenMarkov):
+class AutoregressiveHMM(Lockstep):
     """y[t] - mean[s[t]] = sum_i ar[i - 1] (y[t - i] - mean[s[t - i]]) + sd[s[t]] e[t], e ~ N(0, 1).
 
     The hidden state is the history (s[t], ..., s[t - p]), as digits with s[t] first. A value whose p lags are
@@ -95,6 +96,17 @@ class AutoregressiveHMM(HiddenMarkov):
 
     def log_whitened(self, whitened: Array) -> Array:
         return hmm_emissions.gaussian_table(whitened, self._intercept, self._scale)
+
+    def log_emission_by_draw(self, fields: Fields, y: Array, t: int) -> Array | float:
+        lags, mean, sd = len(self.ar), fields["mean"], fields["sd"]
+        if np.isnan(self._whitened(y[: t + 1], t)[0]):
+            return 0.0
+        error = y[t] - mean
+        for lag, coefficient in enumerate(fields["ar"], 1):
+            error = error[:, None] - coefficient * (y[t - lag] - mean)
+            error = error.reshape(-1, error.shape[-1])
+        scale = sd.repeat(self.regimes**lags, axis=0) if sd.ndim == 2 else sd
+        return IndependentNormal(0.0, scale).log_pdf(error)
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
         whitened, scale, size = self._whitened(y), self._scale, self.regimes

@@ -24,6 +24,7 @@ def pool_with_bands(draws: Iterable[dict[str, Array]], level: float) -> dict[str
         count += 1
     columns = {}
     for row, name in enumerate(draw):
+        # One sort along contiguous draws is several times faster than np.quantile.
         ordered = np.sort(np.array([table[row] for table in kept]).T.copy(), axis=1)
         columns[name] = total[row] / count
         for side, tail in (("lower", 0.5 - level / 2), ("upper", 0.5 + level / 2)):

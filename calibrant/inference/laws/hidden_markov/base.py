@@ -13,12 +13,11 @@ from calibrant.inference.kernels import hmm_chain, hmm_logs
 from calibrant.inference.laws.base import Filtered, Gradient, SeriesLaw, StateKind
 from calibrant.inference.laws.hidden_markov.bands import pool_with_bands
 from calibrant.inference.laws.hidden_markov.checks import (
-    MOST_TABLE_ENTRIES,
     check_probabilities,
-    check_table,
     join_sequences,
     read_field,
 )
+from calibrant.inference.laws.hidden_markov.tables import CACHED_ENTRIES, MOST_TABLE_ENTRIES, make_room
 from calibrant.inference.laws.hidden_markov.trellis import (
     Chain,
     LogTrellis,
@@ -28,9 +27,6 @@ from calibrant.inference.laws.hidden_markov.trellis import (
     logs,
 )
 from calibrant.inference.mixture import Mixture
-
-_CHUNK_ENTRIES = 50_000
-"""A table of this size stays in the processor's cache."""
 
 
 class Decoded(NamedTuple):
@@ -118,7 +114,7 @@ class HiddenMarkov(SeriesLaw):
         if start and state is None:
             state = self.filter(y[:start]).state
         (initial, transition), edges = self.hidden_chain(), self.edges(len(y))
-        check_table(len(initial), len(y) - start)
+        make_room(len(initial), len(y) - start)
         first = initial if state is None or (start and start in edges[:-1]) else state
         if start:
             edges = np.concatenate([[start], edges[:-1][edges[:-1] > start], edges[-1:]]) - start
@@ -137,7 +133,7 @@ class HiddenMarkov(SeriesLaw):
 
     def log_density(self, y: Array) -> float:
         """A long series goes in chunks, unless a state becomes too unlikely to hand on as a probability."""
-        rows, value, state = max(_CHUNK_ENTRIES // self.regimes, 1000), 0.0, None
+        rows, value, state = max(CACHED_ENTRIES // self.regimes, 1000), 0.0, None
         for start in range(0, len(y) - rows, rows):
             trellis = self.forward(y[: start + rows], start, state)
             if not isinstance(trellis, ScaledTrellis):

@@ -12,13 +12,14 @@ from calibrant.inference.kernels.hmm_chain import EMPTY
 from calibrant.inference.laws.base import Gradient
 from calibrant.inference.laws.hidden_markov.checks import check_probabilities
 from calibrant.inference.laws.hidden_markov.estimation import Estimable, guess_weights
+from calibrant.inference.laws.hidden_markov.lockstep import Fields, Lockstep
 from calibrant.inference.laws.hidden_markov.trellis import logs
 
 MOST_SYMBOLS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class CategoricalHMM(Estimable):
+class CategoricalHMM(Estimable, Lockstep):
     """P(y[t] = m | s[t] = k) = emission[k, m], for m = 0, 1, ... Regimes rank by the last column."""
 
     emission: Tensor
@@ -27,6 +28,9 @@ class CategoricalHMM(Estimable):
 
     def log_emissions(self, y: Array, start: int = 0) -> Array:
         return hmm_emissions.symbol_table(y[start:], logs(self.emission))
+
+    def log_emission_by_draw(self, fields: Fields, y: Array, t: int) -> Array | float:
+        return np.log(fields["emission"][:, np.arange(self.emission.shape[1]) == y[t]].sum(axis=1))
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
         counts = hmm_emissions.symbol_counts(y, self.emission.shape[1], weights)

@@ -7,7 +7,6 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, Tensor, as_floats
 
-MOST_TABLE_ENTRIES = 200_000_000
 _AXES = {"k": "regimes", "m": "symbols", "d": "series", "p": "lags", "t": "dates"}
 
 
@@ -35,11 +34,6 @@ def check_probabilities(name: str, values: Array) -> None:
 def check_above(name: str, values: Tensor, least: float = -np.inf) -> None:
     if not all(least < value < np.inf for value in np.ravel(values).tolist()):
         raise InputError(f"{name} must be finite{f' and above {least:g}' if least > -np.inf else ''}.")
-
-
-def check_table(states: int, dates: int) -> None:
-    if states * dates > MOST_TABLE_ENTRIES:
-        raise InputError(f"Hidden states times dates may be at most {MOST_TABLE_ENTRIES:,}.")
 
 
 def is_several(y: Any, axes: int) -> bool:

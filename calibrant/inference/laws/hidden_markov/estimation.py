@@ -12,7 +12,8 @@ from calibrant.inference.arrays import Array, Seed, generator
 from calibrant.inference.kernels import hmm_woven
 from calibrant.inference.kernels.hmm_chain import reestimate
 from calibrant.inference.laws.hidden_markov.base import HiddenMarkov
-from calibrant.inference.laws.hidden_markov.checks import check_table, join_sequences
+from calibrant.inference.laws.hidden_markov.checks import join_sequences
+from calibrant.inference.laws.hidden_markov.tables import make_room
 from calibrant.inference.laws.hidden_markov.trellis import Smoothed
 
 MOST_REGIMES = 1000
@@ -117,7 +118,7 @@ def climb(law: Estimable, y: Array, least_sd: Any, max_steps: int, tolerance: fl
 def _expect(law: Estimable, y: Array, woven: Array | None) -> tuple[float, Array, Smoothed]:
     """The log-likelihood, the data in the order of the smoothed weights, and those. Woven data are faster."""
     if woven is not None and min(law.transition.flat) >= hmm_woven.SMALLEST_MOVE:
-        check_table(law.regimes, len(y))
+        make_room(law.regimes, len(y))
         table = law.log_emissions(woven)
         loglik, *slopes = hmm_woven.smooth(table, len(y), law.first_probabilities, law.transition)
         if loglik > -np.inf:

@@ -17,6 +17,8 @@ from calibrant.inference.laws.hidden_markov.estimation import (
     guess_weights,
     typical_spread,
 )
+from calibrant.inference.laws.hidden_markov.lockstep import Fields, Lockstep
+from calibrant.inference.laws.independent import IndependentNormal, IndependentStudent
 from calibrant.inference.mixture import Mixture
 
 NU_RANGE = (2.2, 1000.0)
@@ -33,7 +35,7 @@ def shaped_like(field: Tensor, by_regime: Array) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class GaussianHMM(Estimable):
+class GaussianHMM(Estimable, Lockstep):
     """y[t] = mean[s[t]] + sd[s[t]] e[t], with e standard normal. A scalar is shared by all regimes."""
 
     mean: Tensor
@@ -51,6 +53,9 @@ class GaussianHMM(Estimable):
 
     def log_emissions(self, y: Array, start: int = 0) -> Array:
         return hmm_emissions.gaussian_table(y[start:], self._loc, self._scale)
+
+    def log_emission_by_draw(self, fields: Fields, y: Array, t: int) -> Array | float:
+        return IndependentNormal(fields["mean"], fields["sd"]).log_pdf(y[t])
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
         count, first, second = hmm_emissions.gaussian_sums(y, self._loc, self._scale, weights)
@@ -115,6 +120,10 @@ class StudentHMM(GaussianHMM):
     def log_emissions(self, y: Array, start: int = 0) -> Array:
         log_peak = -special.betaln(self.nu / 2, 0.5) - np.log(self.nu) / 2
         return hmm_emissions.student_table(y[start:], self._loc, self._scale, self.nu, log_peak)
+
+    def log_emission_by_draw(self, fields: Fields, y: Array, t: int) -> Array | float:
+        nu = fields["nu"]
+        return IndependentStudent(fields["mean"], fields["sd"] * np.sqrt(1 - 2 / nu), nu).log_pdf(y[t])
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
         nu = self.nu

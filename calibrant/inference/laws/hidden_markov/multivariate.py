@@ -12,13 +12,15 @@ from calibrant.inference.kernels.hmm_chain import EMPTY
 from calibrant.inference.laws.base import Gradient
 from calibrant.inference.laws.hidden_markov.checks import check_above
 from calibrant.inference.laws.hidden_markov.estimation import FLOOR, Estimable, guess_weights, typical_spread
+from calibrant.inference.laws.hidden_markov.lockstep import Fields, Lockstep
+from calibrant.inference.laws.independent import IndependentNormal
 
 _LEAST_INDEPENDENCE = 0.05
 """The floor on any combination of series, as a share of the floor on one: hedged pairs vary little."""
 
 
 @dataclass(frozen=True, eq=False)
-class MultivariateHMM(Estimable):
+class MultivariateHMM(Estimable, Lockstep):
     """y[t] ~ N(mean[s[t]], covariance[s[t]]), with gaps anywhere. Regimes rank by the first series' sd."""
 
     mean: Tensor
@@ -44,6 +46,17 @@ class MultivariateHMM(Estimable):
         except np.linalg.LinAlgError:
             table[:] = -np.inf
         return table
+
+    def log_emission_by_draw(self, fields: Fields, y: Array, t: int) -> Array | float:
+        """Series by series, each given those before it."""
+        mean, covariance = fields["mean"], fields["covariance"]
+        total: Array | float = 0.0
+        for series in np.flatnonzero(~np.isnan(y[t])):
+            error, shared = y[t, series] - mean[:, series], covariance[:, series]
+            total = total + IndependentNormal(0.0, np.sqrt(shared[:, series])).log_pdf(error)
+            gain = shared / shared[:, series, None]
+            mean, covariance = mean + gain * error[:, None], covariance - gain[:, :, None] * shared[:, None]
+        return total
 
     def emission_gradient(self, y: Array, weights: Array) -> Gradient:
         by_mean, by_covariance = np.zeros(self.mean.shape), np.zeros(self.covariance.shape)
