@@ -6,7 +6,7 @@ carries the kernel's gradient back to the free coordinates.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -19,13 +19,14 @@ from calibrant.inference.arrays import Array, Tensor
 from calibrant.inference.data import Data
 from calibrant.inference.laws.base import Gradient, Law
 from calibrant.inference.model import Model
-from calibrant.inference.parameter import Layout, Values
+from calibrant.inference.parameter import Layout, Parameter, Values
 
 _compiled: dict[Hashable, Any] = {}
 _compiling = threading.RLock()
 
 
-def _once[T](key: Hashable, build: Callable[[], T]) -> T:
+def once[T](key: Hashable, build: Callable[[], T]) -> T:
+    """What `build` returned the first time that any thread asked for `key`."""
     if key not in _compiled:
         with _compiling:
             if key not in _compiled:
@@ -33,21 +34,20 @@ def _once[T](key: Hashable, build: Callable[[], T]) -> T:
     return _compiled[key]
 
 
-def compile_graph(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], mode: Any = "NUMBA"
-) -> Callable[..., Any]:
+def compile_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., Any]:
     """The bare Numba function of a graph: no checks on its array inputs, and safe across threads."""
-    return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore").vm.jit_fn
+    return pytensor.function(list(inputs), list(outputs), mode="NUMBA", on_unused_input="ignore").vm.jit_fn
 
 
-def compile_prior_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., Any]:
+def unchecked(log_densities: Sequence[Tensor]) -> Sequence[Tensor]:
     """A prior with impossible arguments then has no mass, instead of raising from compiled code."""
     from pymc.logprob.utils import local_check_parameter_to_ninf_switch
     from pytensor.graph.rewriting.basic import in2out
     from pytensor.graph.rewriting.utils import rewrite_graph
 
-    unchecked = in2out(local_check_parameter_to_ninf_switch)
-    return compile_graph(inputs, rewrite_graph(list(outputs), include=(), custom_rewrite=unchecked))
+    return rewrite_graph(
+        list(log_densities), include=(), custom_rewrite=in2out(local_check_parameter_to_ninf_switch)
+    )
 
 
 def symbolic_fields(law: Law) -> dict[str, Tensor]:
@@ -76,17 +76,17 @@ class LawGraph:
     """From parameter values and covariates to a law, and from its gradient back."""
 
     def __init__(self, model: Model, layout: Layout, data: Data) -> None:
-        self._values = {p.name: pt.tensor(p.name, shape=p.shape) for p in layout.parameters}
-        self._covariates = {
+        self.values = {p.name: pt.tensor(p.name, shape=p.shape) for p in layout.parameters}
+        self.covariates = {
             name: pt.tensor(name, shape=(None,) * array.ndim, dtype=array.dtype.name)
             for name, array in data.covariates.items()
         }
-        law = model.law(dict(self._values), dict(self._covariates))
+        law = model.law(dict(self.values), dict(self.covariates))
         self._class, self._settings, self._fields = type(law), law_settings(law), symbolic_fields(law)
-        self._inputs = [*self._values.values(), *self._covariates.values()]
+        self._inputs = [*self.values.values(), *self.covariates.values()]
         # A field that is simply a parameter needs no function, and many laws have no others.
         self._direct = {
-            name: field.name for name, field in self._fields.items() if field in self._values.values()
+            name: field.name for name, field in self._fields.items() if field in self.values.values()
         }
         self._computed = [name for name in self._fields if name not in self._direct]
         outputs = [self._fields[name] for name in self._computed]
@@ -100,7 +100,7 @@ class LawGraph:
             tuple((p.name, p.shape) for p in layout.parameters),
             tuple((name, array.ndim, array.dtype) for name, array in data.covariates.items()),
         )
-        return _once(key, lambda: LawGraph(model, layout, data))
+        return once(key, lambda: LawGraph(model, layout, data))
 
     def law(self, values: Values, data: Data) -> Any:
         fields = {name: as_field(values[parameter]) for name, parameter in self._direct.items()}
@@ -113,7 +113,7 @@ class LawGraph:
     def pullback(self, layout: Layout) -> Callable[[Array, Values, Data, Gradient], Array]:
         """The function that turns a law's gradient into one for `layout`'s free coordinates."""
         key = (self, tuple((p.name, p.support) for p in layout.free))
-        names, function = _once(key, lambda: self._compile_pullback(layout))
+        names, function = once(key, lambda: self._compile_pullback(layout))
         units = _full(layout, "unit")
 
         def pull(free: Array, values: Values, data: Data, gradient: Gradient) -> Array:
@@ -122,14 +122,17 @@ class LawGraph:
 
         return pull
 
+    def fields_that_follow(self, values: Iterable[Tensor]) -> dict[str, Tensor]:
+        """The law's fields that depend on any of these `values`."""
+        sources = set(values)
+        return {name: field for name, field in self._fields.items() if sources & set(ancestors([field]))}
+
     def _arguments(self, values: Values, data: Data) -> list[Array]:
-        return [*(np.asarray(values[name], order="C") for name in self._values), *data.covariates.values()]
+        return [*(np.asarray(values[name], order="C") for name in self.values), *data.covariates.values()]
 
     def _compile_pullback(self, layout: Layout) -> tuple[list[str], Callable[..., Any]]:
-        estimated = [self._values[p.name] for p in layout.free]
-        moving = {
-            name: field for name, field in self._fields.items() if set(estimated) & set(ancestors([field]))
-        }
+        estimated = [self.values[p.name] for p in layout.free]
+        moving = self.fields_that_follow(estimated)
         cotangents = [field.type() for field in moving.values()]
         linearised = sum(
             (field * cotangent).sum() for field, cotangent in zip(moving.values(), cotangents, strict=True)
@@ -147,6 +150,16 @@ class LawGraph:
         return list(moving), compile_graph([free, *units, *self._inputs, *cotangents], [_join(by_piece)])
 
 
+def prior_structure(p: Parameter) -> Hashable:
+    """All that the graph of a parameter's prior depends on."""
+    shapes = tuple((name, np.shape(value)) for name, value in p.prior.arguments.items())
+    return p.shape, p.prior.family, p.prior.on, shapes
+
+
+def prior_inputs(p: Parameter) -> dict[str, Tensor]:
+    return {name: pt.tensor(shape=np.shape(value)) for name, value in p.prior.arguments.items()}
+
+
 def log_prior_function(
     layout: Layout, jacobian: bool = True
 ) -> Callable[[Array], tuple[Array, Array, Array]]:
@@ -154,25 +167,13 @@ def log_prior_function(
 
     Without `jacobian` that term is zero, which leaves the density of the parameters on their own scales.
     """
-    arguments = [
-        {name: np.array(value, float) for name, value in p.prior.arguments.items()} for p in layout.free
-    ]
-    key = tuple(
-        (
-            p.support,
-            p.shape,
-            p.prior.family,
-            p.prior.on,
-            tuple((name, value.shape) for name, value in given.items()),
-        )
-        for p, given in zip(layout.free, arguments, strict=True)
-    )
-    function = _once(key, lambda: _compile_log_prior(layout))
+    key = tuple((p.support, prior_structure(p)) for p in layout.free)
+    function = once(key, lambda: _compile_log_prior(layout))
     constants = [
         np.array(float(jacobian)),
         *_full(layout, "unit"),
         *_full(layout, "origin"),
-        *(value for given in arguments for value in given.values()),
+        *(np.array(value, float) for p in layout.free for value in p.prior.arguments.values()),
     ]
     return lambda free: function(free, *constants)
 
@@ -180,10 +181,7 @@ def log_prior_function(
 def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
     free, pieces = _free_pieces(layout)
     units, origins = ([pt.tensor(shape=p.shape) for p in layout.free] for _ in range(2))
-    arguments = [
-        {name: pt.tensor(shape=np.shape(value)) for name, value in p.prior.arguments.items()}
-        for p in layout.free
-    ]
+    arguments = [prior_inputs(p) for p in layout.free]
     priors = pt.stack(
         [
             p.prior.log_density(origin + unit * p.support.constrain(piece), given).sum()
@@ -197,9 +195,9 @@ def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
         p.support.log_jacobian(piece).sum() for p, piece in zip(layout.free, pieces, strict=True)
     )
     gradient = _join(pytensor.grad(priors.sum() + jacobian, pieces, disconnected_inputs="ignore"))
-    return compile_prior_graph(
+    return compile_graph(
         [free, included, *units, *origins, *(value for given in arguments for value in given.values())],
-        [priors, jacobian, gradient],
+        unchecked([priors, jacobian, gradient]),
     )
 
 

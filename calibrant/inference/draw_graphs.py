@@ -4,69 +4,69 @@ On arrays of thousands of draws NumPy is as fast as compiled code, and a daily j
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.graph.traversal import applys_between
 from pytensor.tensor.blockwise import Blockwise
 
 from calibrant.inference.arrays import Array, Tensor
-from calibrant.inference.compiled import LawGraph, symbolic_fields
+from calibrant.inference.compiled import LawGraph, once, prior_inputs, prior_structure, unchecked
 from calibrant.inference.objective import Objective
-from calibrant.inference.parameter import Layout, Values
-from calibrant.inference.priors import Prior
+from calibrant.inference.parameter import Layout, Parameter, Values
 
-_field_functions: dict[LawGraph, tuple[list[str], Callable[..., Any]]] = {}
+_FEW_DRAWS = 50
+"""Fewer are faster one by one, in compiled code."""
 
 
 def log_priors(layout: Layout, values: Values) -> Array:
     """Each draw's prior density of the parameters themselves, which does not depend on their coordinates."""
     total = np.zeros(len(next(iter(values.values()))))
     for p in layout.free:
-        arguments = {name: np.array(value, float) for name, value in p.prior.arguments.items()}
-        shapes = tuple((name, value.shape) for name, value in arguments.items())
+        function = once((_prior_function, prior_structure(p)), partial(_prior_function, p))
         with np.errstate(all="ignore"):
-            (terms,) = _prior_function(p.prior.family, p.prior.on, p.shape, shapes)(
-                values[p.name], *arguments.values()
-            )
+            (terms,) = function(values[p.name], *(np.array(x, float) for x in p.prior.arguments.values()))
         total += terms.reshape(len(total), -1).sum(axis=1)
     return total
 
 
+def free_log_priors(objective: Objective, free: Array) -> Array:
+    """`objective.log_prior` at each point of an array of shape (..., coordinates)."""
+    layout, points = objective.layout, free.reshape(-1, free.shape[-1])
+    if len(points) < _FEW_DRAWS:
+        return np.reshape([objective.log_prior(point) for point in points], free.shape[:-1])
+    boxed = np.clip(np.nan_to_num(points), *layout.limits)
+    total = log_priors(layout, layout.constrain(boxed))
+    for p in layout.free:
+        terms = p.support.log_jacobian(boxed[:, layout.slices[p.name]].reshape(-1, *p.free_shape))
+        total += terms.reshape(len(total), -1).sum(axis=1)
+    possible = np.isfinite(total) & (boxed == points).all(axis=1)
+    return np.where(possible, total, -np.inf).reshape(free.shape[:-1])
+
+
 def law_fields(objective: Objective, values: Values, covariates: Mapping[str, Array]) -> dict[str, Array]:
     """The law's fields that depend on parameters, each with a leading axis of draws."""
-    key = LawGraph.of(objective.model, objective.layout, objective.data)
-    if key not in _field_functions:
-        _field_functions[key] = _field_function(objective)
-    names, function = _field_functions[key]
-    arrays = function(*(values[p.name] for p in objective.layout.parameters), *covariates.values())
+    graph = LawGraph.of(objective.model, objective.layout, objective.data)
+    names, function = _field_function(graph)
+    arrays = function(*(values[name] for name in graph.values), *covariates.values())
     return dict(zip(names, arrays, strict=True))
 
 
-def _field_function(objective: Objective) -> tuple[list[str], Callable[..., Any]]:
-    one = {p.name: pt.tensor(p.name, shape=p.shape) for p in objective.layout.parameters}
-    many = {value: pt.tensor(shape=(None, *value.type.shape)) for value in one.values()}
-    covariates = {
-        name: pt.tensor(name, shape=(None,) * array.ndim, dtype=array.dtype.name)
-        for name, array in objective.data.covariates.items()
-    }
-    fields = symbolic_fields(objective.model.law(one, dict(covariates)))
-    moving = {name: field for name, field in fields.items() if set(many) & set(ancestors([field]))}
-    outputs = vectorize_graph(list(moving.values()), many)
-    return list(moving), _function([*many.values(), *covariates.values()], outputs)
-
-
 @cache
-def _prior_function(
-    family: str, on: str, shape: tuple[int, ...], shapes: tuple[tuple[str, tuple[int, ...]], ...]
-) -> Callable[..., Any]:
-    draws = pt.tensor(shape=(None, *shape))
-    arguments = {name: pt.tensor(shape=given) for name, given in shapes}
-    return _function([draws, *arguments.values()], [Prior(family, on=on).log_density(draws, arguments)])
+def _field_function(graph: LawGraph) -> tuple[list[str], Callable[..., Any]]:
+    many = {value: pt.tensor(shape=(None, *value.type.shape)) for value in graph.values.values()}
+    moving = graph.fields_that_follow(many)
+    outputs = vectorize_graph(list(moving.values()), many)
+    return list(moving), _function([*many.values(), *graph.covariates.values()], outputs)
+
+
+def _prior_function(p: Parameter) -> Callable[..., Any]:
+    draws, arguments = pt.tensor(shape=(None, *p.shape)), prior_inputs(p)
+    return _function([draws, *arguments.values()], unchecked([p.prior.log_density(draws, arguments)]))
 
 
 def _function(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
-from calibrant.inference.compiled import compile_prior_graph
+from calibrant.inference.compiled import compile_graph, unchecked
 from calibrant.inference.least_squares import LeastSquares, apply
 from calibrant.inference.linear import NormalProblem, prior_entries
 from calibrant.inference.parameter import Parameter, Values
@@ -55,16 +55,19 @@ def _quantiles(log_density: LogDensity, low: float, high: float, shares: Array) 
     for _ in range(12):
         edges = np.linspace(low, high, 4001)
         heights = log_density((edges[1:, None] + edges[:-1, None]) / 2)[:, 0]
-        if not np.isfinite(heights.max()):
-            raise InputError(
-                "The prior of sigma gives these data no probability; check its arguments and unit."
-            )
+        require_mass(heights)
         first, last = np.flatnonzero(heights > heights.max() - 30)[[0, -1]]
         if last - first > len(heights) / 2:
             break
         low, high = edges[max(first - 1, 0)], edges[min(last + 2, len(heights))]
     cumulative = np.concatenate([[0.0], np.cumsum(np.exp(heights - heights.max()))])
     return np.interp(shares * cumulative[-1], cumulative, edges)
+
+
+def require_mass(heights: Array) -> None:
+    """Refuse log-densities of sigma, a row per point, that vanish everywhere for some series."""
+    if not np.isfinite(heights.max(axis=0)).all():
+        raise InputError("The prior of sigma gives these data no probability; check its arguments and unit.")
 
 
 def log_sigma_prior(sigma: Parameter) -> LogDensity:
@@ -79,4 +82,4 @@ def log_sigma_prior(sigma: Parameter) -> LogDensity:
 def _entrywise_log_prior(family: str, on: str, names: tuple[str, ...]) -> Callable[..., Any]:
     log_sigma, arguments = pt.dmatrix(), {name: pt.dvector() for name in names}
     density = Prior(family, on=on).log_density(pt.exp(log_sigma), arguments) + log_sigma
-    return compile_prior_graph([log_sigma, *arguments.values()], [density])
+    return compile_graph([log_sigma, *arguments.values()], unchecked([density]))

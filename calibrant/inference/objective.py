@@ -31,6 +31,10 @@ class Objective:
     def __reduce__(self) -> tuple[Any, ...]:
         return Objective, (self.model, self.data)
 
+    def on(self, data: Any) -> "Objective":
+        """The same model and engine on other data."""
+        return Objective(self.model, data)
+
     def law(self, values: Values) -> Any:
         return self._graph.law(values, self.data)
 

@@ -50,6 +50,9 @@ class ParticleObjective(Objective):
     def __reduce__(self) -> tuple[Any, ...]:
         return ParticleObjective, (self.model, self.data, self.engine)
 
+    def on(self, data: Any) -> "ParticleObjective":
+        return ParticleObjective(self.model, data, self.engine)
+
     def changed(self, **settings: Any) -> "ParticleObjective":
         return ParticleObjective(self.model, self.data, self.engine._replace(**settings), self._steering)
 

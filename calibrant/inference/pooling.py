@@ -7,11 +7,10 @@ them integrated out, so the chains mix even where the series hardly differ. Arra
 
 import numpy as np
 
-from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.least_squares import LeastSquares, apply
 from calibrant.inference.linear import NormalProblem
-from calibrant.inference.linear_draws import LogDensity, log_sigma_prior
+from calibrant.inference.linear_draws import LogDensity, log_sigma_prior, require_mass
 from calibrant.inference.parameter import Values
 from calibrant.inference.supports import FAR
 from calibrant.progress import progress
@@ -122,10 +121,7 @@ class _State:
         grid = np.log(self.problem.sigma.unit) + np.linspace(0.01 - FAR, FAR - 0.01, 561)[:, None]
         squares = np.where(ols.dof > 0, ols.squared_error(ols.coefficients), 0.0)
         heights = self.log_sigma_prior(grid) - ols.dof * grid - squares * np.exp(-2 * grid) / 2
-        if not np.isfinite(heights.max(axis=0)).all():
-            raise InputError(
-                "The prior of sigma gives these data no probability; check its arguments and unit."
-            )
+        require_mass(heights)
         best = np.take_along_axis(grid, heights.argmax(axis=0)[None], axis=0)
         scattered = best + self.rng.normal(0.0, 2 / np.sqrt(ols.count + 4), (chains, len(ols.count)))
         return np.exp(np.where(np.isfinite(self.log_sigma_prior(scattered)), scattered, best))

@@ -16,7 +16,7 @@ from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.carried import States
 from calibrant.inference.data import Data
-from calibrant.inference.draw_graphs import log_priors
+from calibrant.inference.draw_graphs import free_log_priors, log_priors
 from calibrant.inference.lockstep import step_together
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
@@ -59,7 +59,7 @@ class Population:
 
     def laws(self, data: Data | None = None) -> list[Any]:
         """Each draw's law, with the covariates of `data`, which may run past the population's own."""
-        objective = self.objective if data is None else self._on(data)
+        objective = self.objective if data is None else self.objective.on(data)
         return [objective.law(values) for values in _rows(self.values)]
 
     def weights_ahead(self, terms: Array) -> Array:
@@ -76,7 +76,7 @@ class Population:
 
     def absorb(self, data: Data, rng: np.random.Generator) -> "Population":
         """The posterior given `data`, which continues the population's own, under the priors scaled to it."""
-        objective, start = self._on(data), len(self.objective.data)
+        objective, start = self.objective.on(data), len(self.objective.data)
         if _continues(data, self.objective.data):
             past, (recent, states) = self.loglik, self._resumed(objective)
         else:
@@ -112,11 +112,6 @@ class Population:
         cumulative = np.cumsum(self.weights)
         return np.searchsorted(cumulative, (np.arange(self.size) + rng.random()) * cumulative[-1] / self.size)
 
-    def _on(self, data: Data) -> Objective:
-        """The objective on other data, rebuilt as a pickle would rebuild it, so with any engine settings."""
-        build, (model, _, *settings) = self.objective.__reduce__()
-        return build(model, data, *settings)
-
     def _resumed(self, objective: Objective) -> tuple[Array, States]:
         """Each draw's log-likelihood of the objective's later rows, and its state after them."""
         start = len(self.objective.data)
@@ -141,13 +136,9 @@ class Population:
 
         rows = self.resample(rng)
         values = {name: draws[rows] for name, draws in self.values.items()}
-        free, past, recent, states = (
-            points[rows],
-            self.loglik[rows],
-            recent[rows],
-            [self.states[i] for i in rows],
-        )
-        target = np.array([objective.log_prior(point) for point in free]) + past + power * recent
+        free, past, recent = points[rows], self.loglik[rows], recent[rows]
+        states = [self.states[row] for row in rows]
+        target = free_log_priors(objective, free) + past + power * recent
         independent = True
         for _ in range(_MOST_SWEEPS):
             if independent:
@@ -155,7 +146,7 @@ class Population:
                 correction = proposal.log_density(free) - proposal.log_density(offered)
             else:
                 offered, correction = free + rng.standard_normal(free.shape) @ stride, np.zeros(self.size)
-            prior = np.array([objective.log_prior(point) for point in offered])
+            prior = free_log_priors(objective, offered)
             tried = np.flatnonzero(np.isfinite(prior))
             new_values = layout.constrain(offered[tried])
             new_past, new_recent, new_states = _filter(objective, new_values, start, self.cores)

@@ -46,7 +46,7 @@ class LastShareOrdered(Support):
         return _join(Simplex().unconstrain(value[..., :-1]), last[..., None])
 
     def log_jacobian(self, free: Tensor) -> Tensor:
-        return namespace(free).log(self.constrain(free)).sum() + free[..., 1:, -1].sum()
+        return namespace(free).log(self.constrain(free)).sum(axis=(-2, -1)) + free[..., 1:, -1].sum(axis=-1)
 
     def contains(self, value: Array) -> bool:
         return Simplex().contains(value)

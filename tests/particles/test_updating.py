@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import calibrant as cb
 from calibrant.cli.app import app
-from calibrant.inference.draw_graphs import log_priors
+from calibrant.inference.draw_graphs import free_log_priors
 from calibrant.inference.lockstep import step_together
 from calibrant.inference.objective import Objective
 from calibrant.inference.online import population_of
@@ -16,6 +16,7 @@ from calibrant.models.multivariate_regimes import MultivariateRegimes
 from calibrant.models.ornstein_uhlenbeck import OrnsteinUhlenbeck
 from calibrant.models.switching_autoregression import SwitchingAutoregression
 from calibrant.models.time_varying_beta import TimeVaryingBeta
+from tests.cases import CASES
 from tests.particles.models import OwnVolatility, TwoFactor, assert_same_posterior, volatility
 from tests.toy import NormalReturns, predictive_law
 
@@ -106,12 +107,13 @@ def test_all_draws_at_once_match_each_draws_own_filter(sp, model, shape):
         assert np.abs(state) == pytest.approx(np.abs(whole.state), abs=1e-9)
 
 
-@pytest.mark.parametrize("model", [volatility(), cb.RegimeSwitching(2)])
-def test_all_draws_at_once_match_each_draws_own_prior(sp, model):
-    objective = Objective(model, sp[:60])
-    free = np.random.default_rng(1).standard_normal((5, objective.layout.size))
-    found = log_priors(objective.layout, objective.layout.constrain(free))
-    assert found == pytest.approx([objective.log_priors(point).sum() for point in free])
+@pytest.mark.parametrize("name", ["svlj", "hamilton", "categorical", "multivariate", "pooled-beta"])
+def test_all_draws_at_once_match_each_draws_own_prior(name):
+    objective = Objective(CASES[name].model, CASES[name].data)
+    free = np.random.default_rng(1).standard_normal((2, 40, objective.layout.size))
+    free[0, 0], free[0, 1] = 1e3, np.nan
+    wanted = np.apply_along_axis(objective.log_prior, -1, free)
+    assert np.isinf(wanted[0, :2]).all() and free_log_priors(objective, free) == pytest.approx(wanted)
 
 
 def test_diagnostics_that_an_update_puts_off_do_pass(sp):

@@ -5,6 +5,8 @@ import statsmodels.api as sm
 from scipy import integrate, special, stats
 
 import calibrant as cb
+from calibrant.inference.draw_graphs import log_priors
+from calibrant.inference.parameter import Layout
 
 
 def test_posterior_matches_quadrature(capm):
@@ -124,7 +126,7 @@ def test_unpooled_gibbs_matches_independent_draws(universe):
 
 
 def test_pooled_prior_density_matches_an_integral(pooled):
-    prior, betas = pooled.layout.parameters[1].prior, pooled.draws["beta"][0, 0]
+    beta, betas = pooled.layout.parameters[1], pooled.draws["beta"][0, 0]
 
     def integrand(spread):
         covariance = spread**2 * np.eye(6) + 0.25
@@ -133,10 +135,8 @@ def test_pooled_prior_density_matches_an_integral(pooled):
         )
 
     exact = np.log(integrate.quad(integrand, 1e-3, 5, points=[betas.std()])[0])
-    assert pooled.objective.log_priors(pooled.layout.unconstrain(pooled.values_at(0)))[1] == pytest.approx(
-        exact
-    )
-    assert "Pooled" in prior.describe("beta")
+    assert log_priors(Layout([beta], {}), {"beta": betas[None]}) == pytest.approx([exact])
+    assert "Pooled" in beta.prior.describe("beta")
 
 
 def test_the_mle_of_a_table_is_least_squares(universe):
