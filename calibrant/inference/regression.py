@@ -111,7 +111,7 @@ def predict(
     for first in range(0, len(X), step):
         at = replace(fit.data, covariates={"X": X[first : first + step]})
         shape = (len(at.covariates["X"]), *fit.data.y.shape[1:])
-        parts.append(_mix(_stack([graph.law(each, at) for each in values], shape), level, noise))
+        parts.append(mix(_stack([graph.law(each, at) for each in values], shape), level, noise))
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     if fit.data.y.ndim == 1:
         return pd.DataFrame(columns, index)
@@ -126,7 +126,8 @@ def _stack(laws: list[IndependentLaw], shape: tuple[int, ...]) -> IndependentLaw
     return type(laws[0])(*(np.broadcast_to(array, (len(laws), *shape)) for array in aligned))
 
 
-def _mix(law: IndependentLaw, level: float | None, noise: bool) -> dict[str, Array]:
+def mix(law: IndependentLaw, level: float | None, noise: bool = True) -> dict[str, Array]:
+    """The columns of a prediction, from a law whose fields lead with an axis of draws."""
     means, variances = law.moments()
     variance = means.var(axis=0) + (variances.mean(axis=0) if noise else 0.0)
     columns = {"mean": means.mean(axis=0), "sd": np.sqrt(variance)}

@@ -7,16 +7,18 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import pandas as pd
 
-from calibrant.errors import InputError
+from calibrant.errors import InputError, check_level
 from calibrant.inference.arrays import Array, Seed
 from calibrant.inference.data import Data
 from calibrant.inference.forecast import Forecast, Origin
 from calibrant.inference.inputs import as_pair, extended_pair, new_inputs
+from calibrant.inference.laws.independent import IndependentNormal
 from calibrant.inference.laws.linear_gaussian import LinearGaussian
 from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Layout, Parameter, Values
 from calibrant.inference.priors import Prior
+from calibrant.inference.regression import mix
 from calibrant.inference.supports import Positive, Real
 
 if TYPE_CHECKING:
@@ -80,15 +82,8 @@ class TimeVaryingBeta(Model):
         return self.prepare(extended_pair(data, new, keep_missing=True, returns=True))
 
     def predict(self, fit: "Fit", inputs: Any, **options: Any) -> pd.DataFrame:
-        """The asset's return on the next date, in each scenario for the market's."""
-        market, index = new_inputs(inputs, fit.data)
-        if not _market(fit.data).any():
-            raise InputError("The market never moved in the data, so beta is undetermined.")
-        draws = np.array([_next_date(*origin) for origin in fit.origins])
-        alpha, noise_variance, beta, beta_variance = draws.T
-        means = alpha + beta * market
-        variance = means.var(axis=1) + noise_variance.mean() + beta_variance.mean() * market[:, 0] ** 2
-        return pd.DataFrame({"mean": means.mean(axis=1), "sd": np.sqrt(variance)}, index)
+        """The asset's return on the next date, in each scenario for the market's. `level` adds an interval."""
+        return _predict(fit, inputs, **options)
 
     def forecast(
         self, fit: "Fit", market: Any, seed: Seed = None, paths: int | None = None, short: bool = False
@@ -107,6 +102,18 @@ class TimeVaryingBeta(Model):
 def _market(data: Data) -> Array:
     """The market's returns on the dates that have the asset's."""
     return data.covariates["X"][~np.isnan(data.y), 0]
+
+
+def _predict(fit: "Fit", inputs: Any, *, level: float | None = None) -> pd.DataFrame:
+    if level is not None:
+        check_level(level)
+    market, index = new_inputs(inputs, fit.data)
+    if not _market(fit.data).any():
+        raise InputError("The market never moved in the data, so beta is undetermined.")
+    draws = np.array([_next_date(*origin) for origin in fit.origins])
+    alpha, noise_variance, beta, beta_variance = draws.T[..., None]
+    law = IndependentNormal(alpha + beta * market.T, np.sqrt(noise_variance + beta_variance * market.T**2))
+    return pd.DataFrame(mix(law, level), index)
 
 
 def _next_date(law: Any, filtered: Array) -> tuple[float, float, float, float]:

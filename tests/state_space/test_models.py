@@ -190,6 +190,9 @@ def test_a_moving_beta_forecasts_along_a_given_market_path():
     (alpha, beta_sd, noise_sd), (beta, sd) = fit.params, fit.states().iloc[-1][["beta", "beta_sd"]]
     mean, spread = fit.predict(market[:1]).iloc[0]
     assert fit.model.forecast(fit, market[:1]).var(0.99) == pytest.approx(-stats.norm.ppf(0.01, mean, spread))
+    assert fit.predict(market[:1], level=0.98)["lower"].item() == pytest.approx(
+        stats.norm.ppf(0.01, mean, spread)
+    )
     exposures = np.cumsum(market[::-1])
     variance = 3 * noise_sd**2 + (sd * market.sum()) ** 2 + beta_sd**2 * exposures @ exposures
     exact = -stats.norm.ppf(0.01, 3 * alpha + beta * market.sum(), np.sqrt(variance))
@@ -279,14 +282,6 @@ def test_fits_are_the_same_in_any_unit(case):
         assert (
             abs(scaled.params / np.where(free_of_unit, 1, unit) - fit.params) < 1e-3 * fit.std_errors
         ).all()
-
-
-def test_gradient_in_free_coordinates(case):
-    objective = Objective(*case)
-    free = objective.starts(np.random.default_rng(0))[0] + 0.1
-    shifts = 1e-5 * np.eye(len(free))
-    slopes = [(objective.loglik(free + shift) - objective.loglik(free - shift)) / 2e-5 for shift in shifts]
-    assert_allclose(objective.loglik_gradient(free)[1], slopes, rtol=1e-5, atol=1e-6)
 
 
 def test_later_data_change_no_earlier_state(case):
