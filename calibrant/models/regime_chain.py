@@ -101,6 +101,11 @@ class RegimeModel(Model):
     def by_regime(self) -> dict[str, Sequence[Any]]:
         return {"regime": range(self.states)}
 
+    @property
+    def riskiest(self) -> int:
+        """The regime that a risk-off signal watches by default."""
+        return self.states - 1
+
     def chain(self, p: Values, covariates: Values) -> Values:
         """The fields that every hidden Markov law has."""
         uniform = (

@@ -48,6 +48,11 @@ class RegimeSwitching(FlooredRegimeModel):
         check_choice("switching", self.switching, ("both", "variance", "mean"))
         check_choice("tails", self.tails, ("normal", "student"))
 
+    @property
+    def riskiest(self) -> int:
+        """The most volatile regime or, if only the mean switches, the lowest."""
+        return 0 if self.switching == "mean" else super().riskiest
+
     def emission_parameters(self, data: Data) -> Sequence[Parameter]:
         observed, steps = data.observed, np.arange(self.states) - (self.states - 1) / 2
         centre, spread = (

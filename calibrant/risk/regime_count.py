@@ -46,6 +46,8 @@ def choose_states(
     model = RegimeSwitching() if model is None else model
     if not isinstance(model, RegimeModel):
         raise InputError("model must be a regime model, such as cb.RegimeSwitching(tails='student').")
+    if not isinstance(candidates, Iterable):
+        raise InputError(f"candidates must list numbers of states, such as (1, 2, 3), not {candidates!r}.")
     models = {states: replace(model, states=states) for states in sorted(set(candidates))}
     check_count("The number of candidates", len(models), 1, 30)
     data = model.read(y)

@@ -69,12 +69,12 @@ def hysteresis(probability: Any, enter: float = ENTER, exit: float = EXIT) -> An
     )
 
 
-def risky_regimes(model: Any, regimes: Sequence[int] | None = None) -> list[int]:
-    """`regimes`, checked. The default is the most volatile or, if only the mean switches, the lowest."""
+def risky_regimes(model: RegimeModel, regimes: Sequence[int] | None = None) -> list[int]:
+    """`regimes`, checked. The default is the model's riskiest."""
     if model.states == 1:
         raise InputError("A risk-off signal needs at least two regimes.")
     if regimes is None:
-        return [0 if getattr(model, "switching", None) == "mean" else model.states - 1]
+        return [model.riskiest]
     chosen = sorted(set(np.ravel(regimes).tolist()))
     check_count("The number of risk-off regimes", len(chosen), 1, model.states - 1)
     for regime in chosen:
