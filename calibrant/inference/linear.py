@@ -62,8 +62,7 @@ class Linear(Regression):
             return
         ols = LeastSquares.of(self.design(data), data.y)
         sigma = np.sqrt(ols.squared_error(ols.coefficients) / np.maximum(ols.count, 1))
-        start = {p.name: p.start for p in layout.parameters}
-        yield start | {"sigma": sigma.reshape(np.shape(start["sigma"]))}
+        yield layout.start | {"sigma": sigma.reshape(np.shape(layout.start["sigma"]))}
 
     def remarks(self, fit: "Fit") -> list[str]:
         ols = LeastSquares.of(self.design(fit.data), fit.data.y)

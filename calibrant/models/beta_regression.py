@@ -50,7 +50,7 @@ class BetaRegression(Regression):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """Least squares on the logits is close enough that one search will do."""
-        yield {p.name: p.start for p in layout.parameters}
+        yield layout.start
 
     def prepare(self, raw: Any) -> Data:
         data = super().prepare(raw)

@@ -142,7 +142,6 @@ class RegimeModel(Model):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """The best few distinct ends of short Baum-Welch runs, which know nothing of fixed values."""
-        declared = {p.name: p.start for p in layout.parameters}
         attempts = 1 if self.states == 1 else min(3 * self.states, 12 if len(data) <= _LONG_SERIES else 4)
         found = [self._climb(self.guess(data, attempt, rng), data) for attempt in range(attempts)]
         found.sort(key=lambda pair: -pair[0])
@@ -151,7 +150,8 @@ class RegimeModel(Model):
             distinct = all(np.abs(law.transition - other.transition).max() > 0.02 for other in kept)
             if distinct and len(kept) <= self.states and loglik > found[0][0] - 10 - 0.002 * len(data):
                 kept.append(law)
-                yield declared | {"transition": law.transition, "initial": law.initial} | self.start_from(law)
+                chain = {"transition": law.transition, "initial": law.initial}
+                yield layout.start | chain | self.start_from(law)
         if self.fixed:
             yield from super().starts(data, layout, rng)
 

@@ -36,7 +36,7 @@ def normal_arguments(parameter: Parameter) -> tuple[Any, Any]:
 class RegimeSweep:
     def __init__(self, objective: Objective, emissions: Emissions, initial: str) -> None:
         declared = {p.name: p for p in objective.layout.parameters}
-        law = objective.law({name: p.start for name, p in declared.items()})
+        law = objective.law(objective.layout.start)
         concentration = np.array(declared["transition"].prior.arguments["a"], float)
         edges, self._regimes = law.edges(len(objective.data)), law.regimes
         self._plan = hmm_gibbs.Plan(edges, concentration, _STARTS[initial], emissions.rank, emissions.slides)

@@ -71,9 +71,8 @@ class TimeVaryingBeta(Model):
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
         """A slow and a fast beta can each be a maximum."""
-        declared = {parameter.name: parameter.start for parameter in layout.parameters}
         for speed in (1.0, 20.0, 0.1):
-            yield declared | {"beta_sd": speed * declared["beta_sd"]}
+            yield layout.start | {"beta_sd": speed * layout.start["beta_sd"]}
 
     def blank(self, n: int) -> Data:
         raise InputError("Simulating needs the market's returns: pass like=(market_returns, asset_returns).")

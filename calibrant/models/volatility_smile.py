@@ -114,9 +114,8 @@ class VolatilitySmile(Model):
             raise InputError(f"A smile needs at least {self.fewest_observations} quotes, not {len(data)}.")
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
-        declared = {p.name: p.start for p in layout.parameters}
-        yield declared
-        yield declared | {"rho": 0.3, "eta": 0.6, "length_scale": 2.5}
+        yield layout.start
+        yield layout.start | {"rho": 0.3, "eta": 0.6, "length_scale": 2.5}
 
     def blank(self, n: int) -> Data:
         raise InputError("A smile is simulated at given strikes and spreads: pass quotes as like=.")

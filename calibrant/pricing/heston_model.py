@@ -125,7 +125,7 @@ class Heston(Model):
             raise InputError(f"Heston needs at least {self.fewest_observations} quotes, not {len(data)}.")
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
-        yield {p.name: p.start for p in layout.parameters}
+        yield layout.start
 
     def blank(self, n: int) -> Data:
         raise InputError("Heston is simulated at given strikes and spreads: pass quotes as like=.")
