@@ -124,6 +124,16 @@ def test_saved_fits_reload_whole(posterior, tmp_path):
         assert arviz_base.extract(tree)["sd"].size == 4000
 
 
+def test_the_random_walk_is_the_same_on_threads(monkeypatch):
+    monkeypatch.setattr("calibrant.inference.walking._WORTH_THREADS", 0.0)
+    earlier = Chains(np.random.default_rng(0).normal(0.2, 0.08, (3, 100, 2)), {}, {})
+    alone, threaded = (
+        walk_on(earlier, Objective(MODEL, Y), Settings(30, 3, cores, np.random.default_rng(1))).free
+        for cores in (1, 2)
+    )
+    np.testing.assert_array_equal(alone, threaded)
+
+
 def test_the_random_walk_keeps_the_posterior():
     objective, settings = Objective(MODEL, Y), Settings(1000, 4, 1, np.random.default_rng(1))
     misplaced = Chains(settings.rng.normal(0.2, 0.08, (4, 100, 2)), {}, {})
