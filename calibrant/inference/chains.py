@@ -1,13 +1,15 @@
 """What every sampler takes and gives, and the Laplace approximation that they start from."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.diagnostics import LARGEST_R_HAT, SMALLEST_ESS, diagnose
 from calibrant.inference.objective import Objective
-from calibrant.inference.optimise import curvature, maximise
+from calibrant.inference.optimise import Optimum, curvature, maximise
 
 
 class Settings(NamedTuple):
@@ -42,6 +44,18 @@ class Chains(NamedTuple):
 def posterior_mode(objective: Objective, rng: np.random.Generator) -> Array:
     function, limits = objective.log_posterior_gradient, objective.layout.limits
     return maximise(function, objective.starts(rng), limits, objective.data.observed.size).free
+
+
+def posterior_modes(objective: Objective, starts: list[Array]) -> list[Optimum]:
+    """The distinct peaks of the posterior that the starts lead to, highest first."""
+    function, limits = objective.log_posterior_gradient, objective.layout.limits
+    count, modes = objective.data.observed.size, list[Optimum]()
+    for start in starts:
+        with suppress(InputError):
+            peak = maximise(function, [start], limits, count)
+            if all(np.abs(peak.free - mode.free).max() > 0.05 for mode in modes):
+                modes.append(peak)
+    return sorted(modes or [maximise(function, starts, limits, count)], key=lambda mode: -mode.value)
 
 
 def laplace_covariance(objective: Objective, mode: Array) -> Array:

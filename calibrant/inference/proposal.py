@@ -1,5 +1,6 @@
 """A mixture of multivariate Student-t laws, fitted to weighted draws: a stand-in for a posterior."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +22,15 @@ class Proposal:
     @staticmethod
     def around(centre: Array, shape: Array, nu: float) -> "Proposal":
         return Proposal(np.ones(1), centre[None], shape[None], np.array([nu]))
+
+    @staticmethod
+    def union(proposals: Sequence["Proposal"]) -> "Proposal":
+        """Their equal mixture."""
+        weights, *rest = (
+            np.concatenate([getattr(p, name) for p in proposals])
+            for name in ("weights", "centres", "shapes", "nu")
+        )
+        return Proposal(weights / weights.sum(), *rest)
 
     @staticmethod
     def fit(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MOST_OUTPUTS = 30
 MOST_FACTORISED = 8000
+_STRETCHES = (0.05, 0.2, 5.0)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class MultiOutputGaussianProcess(Model):
     kernel: Kernel | str = "rbf"
 
     observes: ClassVar = "other"
+    sampler: ClassVar = "collapsed"
 
     def __post_init__(self) -> None:
         as_kernel(self.kernel)
@@ -82,7 +84,7 @@ class MultiOutputGaussianProcess(Model):
                 raise InputError(f"The output {name} has fewer than 3 distinct values.")
 
     def starts(self, data: Data, layout: Layout, rng: np.random.Generator) -> Iterator[Values]:
-        """From a GP of the output that is seen most often."""
+        """From a GP of the output that is seen most often, and from short and long length scales."""
         (level, sd), kernel = _levels(data), as_kernel(self.kernel)
         declared = {p.name: p.start for p in layout.parameters}
         column = (~np.isnan(data.y)).sum(axis=0).argmax()
@@ -95,6 +97,9 @@ class MultiOutputGaussianProcess(Model):
         }
         yield declared | found | {"scale": first * sd, "noise": max(np.sqrt(alone.noise), 0.01) * sd}
         yield declared
+        lengths = [slot.name for slot in kernel.plan(x.shape[1]).slots if slot.role == "length"]
+        for stretch in _STRETCHES if set(lengths) - set(layout.fixed) else ():
+            yield declared | {name: stretch * declared[name] for name in lengths}
 
     def predict(self, fit: Fit, inputs: Any, **options: Any) -> pd.DataFrame:
         """`mean` and `sd`, each with a column per output; given `weights`, of the weighted sum alone.
@@ -157,7 +162,7 @@ def _checked(data: Data) -> Data:
     check_count("The number of outputs", data.y.shape[1], 2, MOST_OUTPUTS)
     if (empty := np.isnan(data.y).all(axis=0)).any():
         raise InputError(f"The output {_outputs(data)[empty.argmax()]} has no values.")
-    complete = shares_axes(data.y, np.broadcast_to(data.covariates["known"], data.y.shape))
+    complete = shares_axes(~np.isnan(data.y.T), np.broadcast_to(data.covariates["known"], data.y.shape).T)
     if (size := len(data) if complete else max(len(data), data.observed.size)) > MOST_FACTORISED:
         raise InputError(
             f"These data need a matrix of {size:,} rows, and the limit is {MOST_FACTORISED:,}; "

@@ -12,6 +12,7 @@ from sklearn.gaussian_process import kernels as peer
 import calibrant as cb
 from calibrant.inference.gp import GP, RBF, SKI, Inducing, Linear, Matern
 from calibrant.inference.objective import Objective
+from calibrant.inference.samplers.collapsed import Marginal
 from calibrant.inference.supports import Real
 from calibrant.models.multi_output_gp import MultiOutputGaussianProcess
 from tests.gp.test_process import differences, scattered, shuffled_grid
@@ -330,3 +331,65 @@ def test_an_output_borrows_from_the_others(book, tmp_path):
     assert fit.model.task_covariance(fit).loc["call", "put"] < 0
     assert cb.simulate(fit.model, fit.params, like=(x, Y), seed=1).shape == (40, 3)
     assert len(fit.plot().axes) == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs", "holes"), [(12, 3, False), (12, 3, True), (210, 2, False), (6, 7, False)]
+)
+def test_integrated_means_match_the_dense_gaussian(rows, outputs, holes):
+    rng, (x, y) = np.random.default_rng(0), scattered(rows, 1)
+    Y = y[:, None] + rng.standard_normal((rows, outputs))
+    Y[::5, 1] = np.nan if holes else Y[::5, 1]
+    joint, sd = Objective(MultiOutputGaussianProcess(), (x, Y)), rng.uniform(1, 2, outputs)
+    marginal, seen = Marginal(joint, np.ones(outputs), sd), ~np.isnan(Y.ravel())
+    free = 0.3 * rng.standard_normal(marginal.layout.size)
+    law = marginal.law(values := marginal.layout.constrain(free))
+    K = np.kron(peer.RBF(values["length_scale"])(x), law.tasks) + np.diag(np.tile(law.noise**2, rows))
+    design, residual = np.tile(np.diag(sd**2), (rows, 1))[seen], Y.ravel()[seen] - 1
+    K = K[np.ix_(seen, seen)] + design / sd**2 @ design.T
+    assert marginal.loglik(free) == pytest.approx(stats.multivariate_normal(cov=K).logpdf(residual), abs=1e-8)
+    np.testing.assert_allclose(
+        marginal.loglik_gradient(free)[1], differences(marginal.loglik, free), atol=1e-6
+    )
+
+    means, logliks = law.draw_means(Y, np.vstack([np.zeros(outputs), np.eye(outputs)]))
+    gain, root = np.linalg.solve(K, design).T, means[1:] - means[0]
+    np.testing.assert_allclose(means[0], 1 + gain @ residual)
+    np.testing.assert_allclose(root.T @ root, np.diag(sd**2) - gain @ design, atol=1e-10)
+    np.testing.assert_allclose(logliks, [joint.loglik_at(values | {"mean": mean}) for mean in means])
+
+    given, cross = (
+        joint.law(values),
+        np.kron(peer.RBF(values["length_scale"])([[2.5]], x), law.tasks)[:, seen],
+    )
+    gain = np.linalg.solve(K - design / sd**2 @ design.T, cross.T).T
+    found = given.predict(Y, 2.5 - x.mean(axis=0, keepdims=True), np.eye(outputs))
+    np.testing.assert_allclose(found[0][0], 1 + gain @ residual)
+    np.testing.assert_allclose(found[1][0] ** 2, (law.tasks - gain @ cross.T).diagonal())
+
+
+def test_the_collapsed_posterior_matches_weighted_draws_from_the_prior():
+    rng, count, (x, y) = np.random.default_rng(0), 100_000, scattered(4, 1)
+    Y = y[:, None] + rng.standard_normal((4, 2))
+    level, sd = Y.mean(axis=0), Y.std(axis=0)
+    length, scale = (unit * rng.lognormal(0, 1.5, (count, len(unit))) for unit in (x.std(axis=0), sd))
+    noise, mean = np.abs(rng.normal(0, sd, (count, 2))), rng.normal(level, 3 * sd, (count, 2))
+    correlation = rng.uniform(-1, 1, (count, 1))
+    tasks = scale[:, None] * scale[..., None] * np.where(np.eye(2), 1.0, correlation[..., None])
+    K = np.einsum("nij,nst->nisjt", np.exp(-(((x - x.T) / length[..., None]) ** 2) / 2), tasks)
+    K = K.reshape(count, 8, 8) + np.tile(noise**2, 4)[..., None] * np.eye(8)
+    residual = (Y - mean[:, None]).reshape(count, 8, 1)
+    deviance = np.linalg.slogdet(K)[1] + (residual * np.linalg.solve(K, residual)).sum(axis=(1, 2))
+    weights, prior = special.softmax(-deviance / 2), np.hstack([length, scale, correlation, noise, mean])
+
+    posterior = cb.sample(MultiOutputGaussianProcess(), (x, Y), seed=1, cores=1)
+    for share in (0.1, 0.5, 0.9):
+        np.testing.assert_allclose(
+            weights @ (prior < posterior.flat_draws.quantile(share).values), share, atol=0.05
+        )
+    assert posterior.logliks[7] == pytest.approx(posterior.objective.loglik_at(posterior.values_at(7)))
+
+
+def test_the_collapsed_sampler_refuses_other_models(table):
+    with pytest.raises(cb.InputError, match="multi-output"):
+        cb.sample(cb.GaussianProcess(), table, sampler="collapsed")

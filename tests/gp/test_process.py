@@ -9,6 +9,8 @@ from sklearn.gaussian_process import kernels as peer
 
 from calibrant import InputError
 from calibrant.inference.gp import GP, RBF, SKI, Inducing, Linear, Matern, MultiOutputGP, Periodic, fit_gp
+from calibrant.inference.gp.covariance import Covariance
+from calibrant.inference.gp.exact import CholeskyFactor, LowRankFactor
 from calibrant.inference.gp.kernel import as_kernel
 
 KERNELS = [
@@ -130,6 +132,34 @@ def test_exact_solver_matches_dense_algebra(kernel):
 def test_gradients(kernel, solver):
     X, y = scattered()
     assert_gradient(kernel, X, np.c_[y, y**2], np.linspace(0.05, 0.2, 37), solver, nugget=0.03)
+
+
+@pytest.mark.parametrize("share", [np.linspace(0.01, 0.2, 301), 6.1e-5], ids=["noisy", "least noise"])
+@pytest.mark.parametrize("kernel", [RBF(), Periodic(), Linear() + RBF(), Linear() * RBF()], ids=str)
+def test_stopping_at_the_numerical_rank_changes_nothing(kernel, share):
+    X, theta, rng = scattered(301, 1)[0], theta_for(kernel, 1) / 1.5, np.random.default_rng(0)
+    noise = share * Covariance(kernel.plan(1).curved, theta).diagonal(X).mean()
+    K = kernel.at(theta, 1).matrix(X, X) + noise * np.eye(301)
+    y = np.linalg.cholesky(K) @ rng.standard_normal(301)
+    ours = GP(kernel, theta, X, y, noise)
+    factor = ours.evidence.factor
+    assert isinstance(factor, LowRankFactor)
+    dense = GP(kernel, theta, X, y, noise, factor=CholeskyFactor(factor.covariance, X, ours.evidence.noise))
+    assert ours.log_density == pytest.approx(stats.multivariate_normal(cov=K).logpdf(y), abs=1e-6)
+    assert_same_posterior(ours, dense, 1e-7)
+    points = np.linspace(-5, 5, 21)
+    np.testing.assert_allclose(ours.predict(points)[1], dense.predict(points)[1], rtol=1e-6)
+    np.testing.assert_allclose(ours.leave_one_out(), dense.leave_one_out(), atol=1e-8)
+    for got, wanted in zip(ours.evidence.gradient(), dense.evidence.gradient(), strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-6 * np.abs(wanted).max())
+    assert_same_posterior(ours.update([2.5], [0.1], 0.1), dense.update([2.5], [0.1], 0.1), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "length", "noise"), [(Matern(), 1.0, 0.1), (RBF(), 0.02, 0.1), (RBF(), 1.0, 5.9e-5)]
+)
+def test_rough_or_nearly_noise_free_processes_are_factorised_in_full(kernel, length, noise):
+    assert isinstance(GP(kernel, [1, length], *scattered(301, 1), noise).evidence.factor, CholeskyFactor)
 
 
 @pytest.mark.parametrize("sizes", [(7, 5), (4, 3, 5)])

@@ -1,13 +1,17 @@
 """Outputs with covariance tasks[s, t] K[i, j], each with noise of its own, so that they inform one another.
 
-`solved` is the inverse covariance times y, with shape (n, outputs) and zeros where y is missing.
+A right-hand side has a row for each value that is seen, output after output. `seen` and `noise` have shape
+(outputs, n).
 """
 
 from abc import ABC, abstractmethod
 
 import numpy as np
+from scipy.linalg import lapack
 
 from calibrant.inference.arrays import Array
+from calibrant.inference.gp.covariance import Covariance
+from calibrant.inference.gp.exact import Exact
 from calibrant.inference.gp.factor import (
     SingularCovariance,
     add_diagonal,
@@ -18,14 +22,24 @@ from calibrant.inference.gp.factor import (
     solve_lower,
 )
 
+_MOST_SEPARATE_OUTPUTS = 5
+"""One eigendecomposition costs about as much as a factor and its inverse for each of this many."""
+_MOST_SEPARATE_ENTRIES = 200_000_000
+_LEAST_STRENGTH = 1e-30
+
 
 class Coregional(ABC):
-    solved: Array
-    log_density: float
+    """A factorisation of B, the covariance of all the values that are seen."""
+
+    log_det: float
 
     @abstractmethod
-    def gradient(self) -> tuple[Array, Array, Array]:
-        """Of the log-density: in K, in the task covariance, and in the noise variance of each value."""
+    def solve(self, rhs: Array) -> Array:
+        """B^-1 rhs."""
+
+    @abstractmethod
+    def gradient(self, directions: Array) -> tuple[Array, Array, Array]:
+        """Of (tr(directions' B directions) - log det B) / 2: in K, in the task covariance, and in `noise`."""
 
     @abstractmethod
     def explained(self, cross: Array, weights: Array) -> Array:
@@ -35,63 +49,141 @@ class Coregional(ABC):
         """
 
 
-def shares_axes(y: Array, noise: Array) -> bool:
+def shares_axes(seen: Array, noise: Array) -> bool:
     """Whether every output is seen at every input, with one noise level for each output."""
-    return not np.isnan(y).any() and bool((noise == noise[0]).all())
+    return bool((seen & (noise == noise[:, :1])).all())
 
 
-def coregional(kernel: Array, tasks: Array, y: Array, noise: Array) -> Coregional:
-    if not (np.isfinite(kernel).all() and np.isfinite(tasks).all() and (noise > 0).all()):
+def coregional(covariance: Covariance, inputs: Array, tasks: Array, seen: Array, noise: Array) -> Coregional:
+    if not (np.isfinite(tasks).all() and noise.min() > 0):
         raise SingularCovariance
-    return (ByEigenvectors if shares_axes(y, noise) else ByCholesky)(kernel, tasks, y, noise)
+    if not shares_axes(seen, noise):
+        return Joint(covariance.matrix(inputs, inputs), tasks, seen, noise)
+    few = len(tasks) <= min(_MOST_SEPARATE_OUTPUTS, _MOST_SEPARATE_ENTRIES / len(inputs) ** 2)
+    return (BySeparateFactors if few else ByEigenvectors)(covariance, inputs, tasks, noise[:, 0])
 
 
-class ByEigenvectors(Coregional):
-    """In the eigenvectors of K and of the noise-scaled task covariance all is diagonal: n^3 + outputs^3."""
+class Unmixed(Coregional):
+    """In the eigenvectors of the noise-scaled task covariance, the outputs are independent.
 
-    def __init__(self, kernel: Array, tasks: Array, y: Array, noise: Array) -> None:
-        self._kernel, self._tasks, sd = kernel, tasks, np.sqrt(noise[0])
-        values, self._vectors = np.linalg.eigh(kernel)
-        strengths, mixes = np.linalg.eigh(tasks / np.outer(sd, sd))
-        self._values, self._strengths = np.maximum(values, 0.0), np.maximum(strengths, 0.0)
-        self._mixes, self._precision = mixes / sd[:, None], 1 / (1 + np.outer(self._values, self._strengths))
-        rotated = self._vectors.T @ y @ self._mixes
-        self.solved = self._vectors @ (self._precision * rotated) @ self._mixes.T
-        terms = self._precision * rotated**2 + np.log(2 * np.pi * noise / self._precision)
-        self.log_density = -0.5 * float(terms.sum())
+    Mix k has covariance B_k = I + strengths[k] K.
+    """
 
-    def gradient(self) -> tuple[Array, Array, Array]:
-        solved, vectors, mixes, precision = self.solved, self._vectors, self._mixes, self._precision
-        by_kernel = solved @ self._tasks @ solved.T - (vectors * (precision @ self._strengths)) @ vectors.T
-        by_tasks = solved.T @ self._kernel @ solved - (mixes * (self._values @ precision)) @ mixes.T
-        return by_kernel / 2, by_tasks / 2, (solved**2 - vectors**2 @ precision @ mixes.T**2) / 2
+    def __init__(self, covariance: Covariance, inputs: Array, tasks: Array, noise: Array) -> None:
+        self._covariance, self._inputs, self._tasks, sd = covariance, inputs, tasks, np.sqrt(noise)[:, None]
+        strengths, mixes, failed = lapack.dsyev(tasks / (sd * sd.T))
+        if failed:
+            raise SingularCovariance
+        self._strengths, self._mixes = np.maximum(strengths, _LEAST_STRENGTH), mixes / sd
+        self.log_det = self._factorise() + len(inputs) * float(np.log(noise).sum())
+
+    @abstractmethod
+    def _factorise(self) -> float:
+        """Prepare every B_k, and return the sum of their log-determinants."""
+
+    @abstractmethod
+    def _solve_each(self, rhs: Array) -> Array:
+        """B_k^-1 rhs[k]."""
+
+    @abstractmethod
+    def _inverses(self, kernel: Array) -> tuple[Array, Array, Array]:
+        """The sum of strengths[k] B_k^-1; and by k, the trace of K B_k^-1 and the diagonal of B_k^-1."""
+
+    @abstractmethod
+    def _explained_each(self, cross: Array) -> Array:
+        """The diagonal of cross B_k^-1 cross', as column k."""
+
+    def solve(self, rhs: Array) -> Array:
+        outputs = len(self._tasks)
+        mixed = (self._mixes.T @ rhs.reshape(outputs, -1)).reshape(outputs, len(self._inputs), -1)
+        return (self._mixes @ self._solve_each(mixed).reshape(outputs, -1)).reshape(rhs.shape)
+
+    def gradient(self, directions: Array) -> tuple[Array, Array, Array]:
+        kernel, mixes = self._covariance.matrix(self._inputs, self._inputs), self._mixes
+        summed, traces, diagonals = self._inverses(kernel)
+        stack = directions.T.reshape(-1, len(mixes), len(kernel))
+        flat = stack.reshape(-1, len(kernel))
+        by_kernel = flat.T @ (self._tasks @ stack).reshape(flat.shape) - summed
+        by_tasks = ((flat @ kernel).reshape(stack.shape) @ stack.mT).sum(axis=0) - (mixes * traces) @ mixes.T
+        return by_kernel / 2, by_tasks / 2, ((stack**2).sum(axis=0) - mixes**2 @ diagonals) / 2
 
     def explained(self, cross: Array, weights: Array) -> Array:
-        return (cross @ self._vectors) ** 2 @ self._precision @ (self._mixes.T @ weights) ** 2
+        return self._explained_each(cross) @ (self._mixes.T @ weights) ** 2
 
 
-class ByCholesky(Coregional):
+class BySeparateFactors(Unmixed):
+    """Each mix is a single-output GP, since B_k / strengths[k] is K plus a noise."""
+
+    def _factorise(self) -> float:
+        self._factors = [Exact().factor(self._covariance, self._inputs, 1 / s) for s in self._strengths]
+        scaling = len(self._inputs) * float(np.log(self._strengths).sum())
+        return scaling + sum(factor.log_det for factor in self._factors)
+
+    def _solve_each(self, rhs: Array) -> Array:
+        solved = [factor.solve(part) for factor, part in zip(self._factors, rhs, strict=True)]
+        return np.array(solved) / self._strengths[:, None, None]
+
+    def _inverses(self, kernel: Array) -> tuple[Array, Array, Array]:
+        summed, traces, diagonals = np.zeros_like(kernel), [], []
+        for factor, strength in zip(self._factors, self._strengths, strict=True):
+            summed += (lower := factor.lower_inverse())
+            traces.append((2 * np.vdot(lower, kernel) - lower.diagonal() @ kernel.diagonal()) / strength)
+            diagonals.append(lower.diagonal() / strength)
+        return add_diagonal(summed + summed.T, -summed.diagonal()), np.array(traces), np.array(diagonals)
+
+    def _explained_each(self, cross: Array) -> Array:
+        return (
+            np.transpose([column_squares(each.whiten(cross.T)) for each in self._factors]) / self._strengths
+        )
+
+
+class ByEigenvectors(Unmixed):
+    """The eigenvectors of K make every B_k diagonal, at a cost that does not grow with the outputs."""
+
+    def _factorise(self) -> float:
+        kernel = self._covariance.lower(self._inputs)
+        if not np.isfinite(kernel).all():
+            raise SingularCovariance
+        values, self._vectors = np.linalg.eigh(kernel)
+        self._values = np.maximum(values, 0.0)
+        self._precision = 1 / (1 + np.outer(self._strengths, self._values))
+        return -float(np.log(self._precision).sum())
+
+    def _solve_each(self, rhs: Array) -> Array:
+        rotated = np.tensordot(rhs, self._vectors, (1, 0)) * self._precision[:, None]
+        return np.tensordot(rotated, self._vectors, (2, 1)).mT
+
+    def _inverses(self, kernel: Array) -> tuple[Array, Array, Array]:
+        vectors, precision = self._vectors, self._precision
+        summed = (vectors * (self._strengths @ precision)) @ vectors.T
+        return summed, precision @ self._values, precision @ vectors.T**2
+
+    def _explained_each(self, cross: Array) -> Array:
+        return (cross @ self._vectors) ** 2 @ self._precision.T
+
+
+class Joint(Coregional):
     """For any pattern of missing values and any noise, at the cube of the number of values seen."""
 
-    def __init__(self, kernel: Array, tasks: Array, y: Array, noise: Array) -> None:
-        self._seen = rows, outputs = np.nonzero(~np.isnan(y))
-        self._kernel, self._tasks = kernel[np.ix_(rows, rows)], tasks[np.ix_(outputs, outputs)]
-        self._lower = cholesky(add_diagonal(self._kernel * self._tasks, noise[self._seen]))
-        whitened, self.solved = solve_lower(self._lower, y[self._seen]), np.zeros_like(y)
-        self.solved[self._seen] = solve_lower(self._lower, whitened, transposed=True)
-        self.log_density = -0.5 * (whitened @ whitened + log_det(self._lower) + len(rows) * np.log(2 * np.pi))
+    def __init__(self, kernel: Array, tasks: Array, seen: Array, noise: Array) -> None:
+        self._seen, (self._outputs, self._rows) = seen, np.nonzero(seen)
+        self._kernel = kernel.take(self._rows, 0).take(self._rows, 1)
+        self._tasks = tasks.take(self._outputs, 0).take(self._outputs, 1)
+        self._lower = cholesky(add_diagonal(self._kernel * self._tasks, noise[seen]))
+        self.log_det = log_det(self._lower)
 
-    def gradient(self) -> tuple[Array, Array, Array]:
-        solved = self.solved[self._seen]
-        weights = (np.outer(solved, solved) - inverse(self._lower)) / 2
-        by_noise = np.zeros_like(self.solved)
+    def solve(self, rhs: Array) -> Array:
+        return solve_lower(self._lower, solve_lower(self._lower, rhs), transposed=True)
+
+    def gradient(self, directions: Array) -> tuple[Array, Array, Array]:
+        weights = (directions @ directions.T - inverse(self._lower)) / 2
+        by_noise = np.zeros(self._seen.shape)
         by_noise[self._seen] = weights.diagonal()
-        by_kernel = _sum_blocks(weights * self._tasks, self._seen[0], len(by_noise))
-        return by_kernel, _sum_blocks(weights * self._kernel, self._seen[1], by_noise.shape[1]), by_noise
+        by_kernel = _sum_blocks(weights * self._tasks, self._rows, by_noise.shape[1])
+        return by_kernel, _sum_blocks(weights * self._kernel, self._outputs, len(by_noise)), by_noise
 
     def explained(self, cross: Array, weights: Array) -> Array:
-        rows, outputs = self._seen
-        roots = (solve_lower(self._lower, (cross[:, rows] * own[outputs]).T) for own in weights.T)
+        roots = (solve_lower(self._lower, (cross[:, self._rows] * own[self._outputs]).T) for own in weights.T)
         return np.column_stack([column_squares(root) for root in roots])
 
 

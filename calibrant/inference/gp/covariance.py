@@ -6,6 +6,7 @@ import numpy as np
 
 from calibrant.inference.arrays import Array
 from calibrant.inference.kernels import gp_covariance as core
+from calibrant.inference.kernels import gp_low_rank
 from calibrant.inference.kernels.gp_covariance import AMPLITUDE, KIND, SCALES
 
 type Wrt = tuple[int, ...]
@@ -48,6 +49,11 @@ class Terms:
     @property
     def stationary(self) -> bool:
         return core.LINEAR not in self.table[:, KIND]
+
+    @cached_property
+    def smooth(self) -> bool:
+        """Whether the process has every derivative."""
+        return bool((self.table[:, KIND] > core.MATERN_52).all())
 
     @cached_property
     def axes(self) -> list["Terms"]:
@@ -97,6 +103,10 @@ class Covariance:
     def diagonal(self, points: Array, wrt: Wrt = ()) -> Array:
         """The prior variance of the process, or of a derivative."""
         return self._fill(points, points, subsets(wrt, wrt), core.DIAGONAL, min(1, len(points))).ravel()
+
+    def features(self, points: Array, share: float, most: int) -> Array:
+        """F such that F'F is the matrix to within `share` of its largest entry; empty if over `most` rows."""
+        return gp_low_rank.features(self.terms.table, self.theta, points, self.diagonal(points), share, most)
 
     def matrix_gradient(self, left: Array, right: Array, weights: Array) -> Array:
         return self._pull_back(left, right, weights, core.FULL)

@@ -1,4 +1,7 @@
-"""The exact solver, by Cholesky factorisation, and rows added to any exact factor."""
+"""The exact solver, by Cholesky factorisation, and rows added to any exact factor.
+
+A smooth kernel on many rows has few eigenvalues above rounding. The factorisation then stops at that rank.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -25,11 +28,16 @@ from calibrant.inference.gp.factor import (
 
 MOST_ROWS = isqrt(MOST_ENTRIES // 2)
 """A gradient holds two square matrices."""
+_ROUNDING = 2e-14
+"""Of a covariance, as a share of the largest: about the error of the kernels' own exponential."""
+_FEWEST_LOW_RANK_ROWS, _ROWS_PER_RANK, _HIGHEST_RANK = 200, 5, 600
+_MOST_SIGNAL = 5e6
+"""The sum over the rows of variance over noise. Beyond it, low rank would cost a predicted sd its sixth digit."""
 
 
 @dataclass(frozen=True)
 class Exact(Solver):
-    """Any kernel and any inputs, in n^3 time and n^2 memory."""
+    """Any kernel and any inputs, in at most n^3 time and n^2 memory."""
 
     def choose(self, terms: Terms, inputs: Array, noise: Noise) -> Solver:
         if len(inputs) > MOST_ROWS:
@@ -39,7 +47,12 @@ class Exact(Solver):
             )
         return self
 
-    def factor(self, covariance: Covariance, inputs: Array, noise: Noise) -> Factor:
+    def factor(self, covariance: Covariance, inputs: Array, noise: Noise) -> "ExactFactor":
+        if len(inputs) >= _FEWEST_LOW_RANK_ROWS and covariance.terms.smooth:
+            signal = (covariance.diagonal(inputs) / noise).sum()
+            most = min(len(inputs) // _ROWS_PER_RANK, _HIGHEST_RANK)
+            if signal <= _MOST_SIGNAL and len(features := covariance.features(inputs, _ROUNDING, most)):
+                return LowRankFactor(covariance, inputs, noise, features)
         return CholeskyFactor(covariance, inputs, noise)
 
 
@@ -70,9 +83,27 @@ class RootFactor(Factor):
         return empty.extend(points, noise)
 
 
-class CholeskyFactor(RootFactor):
+class ExactFactor(RootFactor):
+    """A factor that predicts and differentiates through the whole covariance matrix."""
+
     method = "exact"
 
+    @abstractmethod
+    def lower_inverse(self) -> Array:
+        """B^-1 on and below the diagonal, and zeros above."""
+
+    def represent(self, solved: Array) -> Array:
+        return solved
+
+    def evaluate(self, weights: Array, points: Array, wrt: Wrt) -> Array:
+        return self.covariance.matrix(points, self.inputs, wrt) @ weights
+
+    def gradient(self, solved: Array, copies: int) -> tuple[Array, Noise]:
+        weights = blas.dsyrk(0.5, solved, -0.5 * copies, self.lower_inverse().T, overwrite_c=True).T
+        return self.covariance.lower_gradient(self.inputs, weights), weights.diagonal().copy()
+
+
+class CholeskyFactor(ExactFactor):
     def __init__(self, covariance: Covariance, inputs: Array, noise: Noise) -> None:
         self.covariance, self.inputs, self.width = covariance, inputs, len(inputs)
         self.lower = cholesky(add_diagonal(covariance.lower(inputs), noise))
@@ -84,20 +115,38 @@ class CholeskyFactor(RootFactor):
     def unwhiten(self, rhs: Array) -> Array:
         return solve_lower(self.lower, rhs, transposed=True)
 
-    def represent(self, solved: Array) -> Array:
-        return solved
+    def lower_inverse(self) -> Array:
+        return lapack.dpotri(self.lower.T)[0].T
 
-    def evaluate(self, weights: Array, points: Array, wrt: Wrt) -> Array:
-        return self.covariance.matrix(points, self.inputs, wrt) @ weights
 
-    def gradient(self, solved: Array, copies: int) -> tuple[Array, Noise]:
-        weights = self.covariance_gradient(solved, copies)
-        return self.covariance.lower_gradient(self.inputs, weights), weights.diagonal().copy()
+class LowRankFactor(ExactFactor):
+    """B = S (I + A'A) S, where S holds the noise's sds and A the `features` over them.
 
-    def covariance_gradient(self, solved: Array, copies: int) -> Array:
-        """The lower triangle of (solved solved' - copies B^-1) / 2."""
-        inverse = lapack.dpotri(self.lower.T)[0]
-        return blas.dsyrk(0.5, solved, -0.5 * copies, inverse, overwrite_c=True).T
+    With C C' = I + A A', Andrews' root of the inverse is L^-1 = (I - A' (C + I)'^-1 C^-1 A) S^-1.
+    Predictive variances keep their digits under it, which they would not under Woodbury's identity.
+    """
+
+    def __init__(self, covariance: Covariance, inputs: Array, noise: Noise, features: Array) -> None:
+        self.covariance, self.inputs, self.width = covariance, inputs, len(inputs)
+        self._weights = np.full(len(inputs), noise**-0.5)
+        self._scaled = features * self._weights
+        self._inner = cholesky(add_diagonal(self._scaled @ self._scaled.T, 1.0))
+        self._raised = add_diagonal(self._inner.copy(), 1.0)
+        self.log_det = log_det(self._inner) - 2 * float(np.log(self._weights).sum())
+
+    def whiten(self, rhs: Array) -> Array:
+        return self._shrink((rhs.T * self._weights).T, self._inner, self._raised)
+
+    def unwhiten(self, rhs: Array) -> Array:
+        return (self._shrink(rhs, self._raised, self._inner).T * self._weights).T
+
+    def lower_inverse(self) -> Array:
+        correction = solve_lower(self._inner, self._scaled * self._weights)
+        return add_diagonal(blas.dsyrk(-1.0, correction, trans=True).T, self._weights**2)
+
+    def _shrink(self, rhs: Array, first: Array, second: Array) -> Array:
+        along = solve_lower(second, solve_lower(first, self._scaled @ rhs), transposed=True)
+        return rhs - (along.T @ self._scaled).T
 
 
 class BorderedFactor(RootFactor):

@@ -5,11 +5,11 @@ from calibrant.inference.objective import Objective
 from calibrant.inference.samplers import independence, nuts
 from calibrant.inference.walking import walk_on
 
-_MOST_COORDINATES = 16
+MOST_COORDINATES = 16
 
 
 def run(objective: Objective, settings: Settings) -> Chains:
-    if objective.layout.size <= _MOST_COORDINATES:
+    if objective.layout.size <= MOST_COORDINATES:
         return run_after(independence.warm_up(objective, settings), objective, settings)
     return nuts.run(objective, settings)
 

@@ -14,7 +14,7 @@ from scipy import special
 
 from calibrant.inference.arrays import Array
 from calibrant.inference.carried import carried_states
-from calibrant.inference.chains import Chains, Settings, laplace_covariance, posterior_mode
+from calibrant.inference.chains import Chains, Settings, laplace_covariance, posterior_mode, posterior_modes
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.proposal import Proposal, effective_size, tempered_weights
@@ -24,6 +24,8 @@ from calibrant.progress import progress
 
 _GOOD_EFFICIENCY = 0.6
 _WARM_UP_ROUNDS = 7
+_CONTENDS = 15.0
+"""How far a mode may lie below the highest and still be proposed, in log posterior."""
 
 
 class Batch(NamedTuple):
@@ -81,6 +83,14 @@ def warm_up(objective: Objective, settings: Settings, first: Proposal | None = N
                 break
             history.append(evaluate(objective, refit(history, settings.rng), count, settings, advance))
     return history
+
+
+def warm_up_at_modes(objective: Objective, settings: Settings, starts: list[Array]) -> list[Batch]:
+    """`warm_up` from a Laplace approximation at each peak that the starts lead to."""
+    modes = posterior_modes(objective, starts)
+    near = [mode.free for mode in modes if mode.value > modes[0].value - _CONTENDS]
+    first = Proposal.union([Proposal.around(mode, laplace_covariance(objective, mode), 6.0) for mode in near])
+    return warm_up(objective, settings, first.defended(0.1))
 
 
 def evaluate(
