@@ -134,7 +134,7 @@ def test_gradients(kernel, solver):
     assert_gradient(kernel, X, np.c_[y, y**2], np.linspace(0.05, 0.2, 37), solver, nugget=0.03)
 
 
-@pytest.mark.parametrize("share", [np.linspace(0.01, 0.2, 301), 6.1e-5], ids=["noisy", "least noise"])
+@pytest.mark.parametrize("share", [np.linspace(0.01, 0.2, 301), 1.01e-4], ids=["noisy", "least noise"])
 @pytest.mark.parametrize("kernel", [RBF(), Periodic(), Linear() + RBF(), Linear() * RBF()], ids=str)
 def test_stopping_at_the_numerical_rank_changes_nothing(kernel, share):
     X, theta, rng = scattered(301, 1)[0], theta_for(kernel, 1) / 1.5, np.random.default_rng(0)
@@ -156,7 +156,7 @@ def test_stopping_at_the_numerical_rank_changes_nothing(kernel, share):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "length", "noise"), [(Matern(), 1.0, 0.1), (RBF(), 0.02, 0.1), (RBF(), 1.0, 5.9e-5)]
+    ("kernel", "length", "noise"), [(Matern(), 1.0, 0.1), (RBF(), 0.02, 0.1), (RBF(), 1.0, 0.99e-4)]
 )
 def test_rough_or_nearly_noise_free_processes_are_factorised_in_full(kernel, length, noise):
     assert isinstance(GP(kernel, [1, length], *scattered(301, 1), noise).evidence.factor, CholeskyFactor)

@@ -31,7 +31,7 @@ MOST_ROWS = isqrt(MOST_ENTRIES // 2)
 _ROUNDING = 2e-14
 """Of a covariance, as a share of the largest: about the error of the kernels' own exponential."""
 _FEWEST_LOW_RANK_ROWS, _ROWS_PER_RANK, _HIGHEST_RANK = 200, 5, 600
-_MOST_SIGNAL = 5e6
+_MOST_SIGNAL = 3e6
 """The sum over the rows of variance over noise. Beyond it, low rank would cost a predicted sd its sixth digit."""
 
 
