@@ -10,9 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.gp.covariance import Covariance
-from calibrant.inference.gp.exact import Exact
-from calibrant.inference.gp.factor import (
+from calibrant.inference.gp.algebra import (
     SingularCovariance,
     add_diagonal,
     cholesky,
@@ -21,6 +19,8 @@ from calibrant.inference.gp.factor import (
     log_det,
     solve_lower,
 )
+from calibrant.inference.gp.covariance import Covariance
+from calibrant.inference.gp.exact import Exact
 
 _MOST_SEPARATE_OUTPUTS = 5
 """One eigendecomposition costs about as much as a factor and its inverse for each of this many."""

@@ -7,11 +7,11 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.codec import Storable
+from calibrant.inference.gp.algebra import column_squares
 from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
 
 type Noise = float | Array
@@ -24,11 +24,6 @@ RESOLUTION = 16 * float(np.finfo(float).eps)
 """A posterior variance is a difference, so it cannot be known to less than this share of the prior's."""
 MOST_ENTRIES = 400_000_000
 """Of any one matrix, so 3.2 GB."""
-
-
-class SingularCovariance(InputError):
-    def __init__(self) -> None:
-        super().__init__("The covariance matrix is singular at these hyperparameters; allow more noise.")
 
 
 class Factor(ABC):
@@ -98,38 +93,6 @@ class Solver(Storable):
 
     def factor(self, covariance: Covariance, inputs: Array, noise: Noise) -> Factor:
         raise NotImplementedError
-
-
-def cholesky(matrix: Array) -> Array:
-    """The lower factor, from the lower triangle of `matrix`, which is overwritten."""
-    upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
-    if failed or not np.isfinite(upper[-1, -1]):
-        raise SingularCovariance
-    return upper.T
-
-
-def solve_lower(lower: Array, rhs: Array, transposed: bool = False) -> Array:
-    """L^-1 rhs, or L'^-1 rhs."""
-    return lapack.dtrtrs(lower.T, rhs, trans=not transposed)[0]
-
-
-def inverse(lower: Array) -> Array:
-    """(L L')^-1."""
-    upper = lapack.dpotri(lower.T)[0]
-    return upper + np.triu(upper, 1).T
-
-
-def log_det(lower: Array) -> float:
-    return 2 * float(np.log(lower.diagonal()).sum())
-
-
-def add_diagonal(matrix: Array, amount: Noise) -> Array:
-    matrix.flat[:: len(matrix) + 1] += amount
-    return matrix
-
-
-def column_squares(matrix: Array) -> Array:
-    return np.einsum("ij,ij->j", matrix, matrix)
 
 
 def is_common(noise: Noise) -> bool:

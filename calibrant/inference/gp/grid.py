@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from calibrant.inference.arrays import Array
+from calibrant.inference.gp.algebra import SingularCovariance
 from calibrant.inference.gp.covariance import Covariance, Wrt
-from calibrant.inference.gp.factor import SingularCovariance
 
 
 def kron_apply(matrices: Sequence[Array], rhs: Array) -> Array:

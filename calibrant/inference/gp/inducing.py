@@ -6,19 +6,9 @@ import numpy as np
 
 from calibrant.errors import InputError, check_choice, check_count
 from calibrant.inference.arrays import Array
+from calibrant.inference.gp.algebra import add_diagonal, cholesky, column_squares, log_det, solve_lower
 from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
-from calibrant.inference.gp.factor import (
-    MOST_ENTRIES,
-    Factor,
-    Noise,
-    Solver,
-    add_diagonal,
-    cholesky,
-    column_squares,
-    log_det,
-    remember_last,
-    solve_lower,
-)
+from calibrant.inference.gp.factor import MOST_ENTRIES, Factor, Noise, Solver, remember_last
 from calibrant.inference.gp.kernel import column_spread
 
 _JITTER = 1e-10

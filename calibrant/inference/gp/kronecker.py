@@ -10,7 +10,7 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
-from calibrant.inference.gp.exact import MOST_ROWS, RootFactor
+from calibrant.inference.gp.exact import MOST_ROWS
 from calibrant.inference.gp.factor import (
     RESOLUTION,
     Factor,
@@ -21,6 +21,7 @@ from calibrant.inference.gp.factor import (
     remember_last,
 )
 from calibrant.inference.gp.grid import GridKernel, contract, kron_apply, kron_columns, outer, unfold
+from calibrant.inference.gp.root import RootFactor
 from calibrant.inference.kernels import gp_grid
 
 SEPARABLE = "a kernel that is one product over the columns, such as RBF, with or without a Linear term added"

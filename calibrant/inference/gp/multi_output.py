@@ -6,9 +6,10 @@ import numpy as np
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
+from calibrant.inference.gp.algebra import covariance_root
 from calibrant.inference.gp.checks import as_weights
 from calibrant.inference.gp.covariance import Wrt
-from calibrant.inference.gp.process import GP, covariance_root
+from calibrant.inference.gp.process import GP
 
 
 class MultiOutputGP:

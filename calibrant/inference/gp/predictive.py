@@ -11,9 +11,10 @@ from calibrant.errors import InputError, check_count, check_level
 from calibrant.inference.arrays import Array, Seed, Tensor, generator
 from calibrant.inference.data import Data
 from calibrant.inference.fit import STATE_DRAWS, Fit
+from calibrant.inference.gp.algebra import covariance_root
 from calibrant.inference.gp.covariance import Wrt
 from calibrant.inference.gp.data import read_inputs
-from calibrant.inference.gp.process import GP, MOST_DRAWN, MOST_JOINT, covariance_root
+from calibrant.inference.gp.process import GP, MOST_DRAWN, MOST_JOINT
 from calibrant.inference.mixture import Mixture
 from calibrant.inference.parameter import Values
 

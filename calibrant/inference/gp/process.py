@@ -9,17 +9,11 @@ import numpy as np
 
 from calibrant.errors import InputError, check_count
 from calibrant.inference.arrays import Array, Seed, as_floats, generator
+from calibrant.inference.gp.algebra import SingularCovariance, column_squares, covariance_root
 from calibrant.inference.gp.checks import as_points, as_rows, refuse_conflicts
 from calibrant.inference.gp.covariance import Wrt
 from calibrant.inference.gp.evidence import NUGGET, Evidence
-from calibrant.inference.gp.factor import (
-    RESOLUTION,
-    Factor,
-    Shortcut,
-    SingularCovariance,
-    Solver,
-    column_squares,
-)
+from calibrant.inference.gp.factor import RESOLUTION, Factor, Shortcut, Solver
 from calibrant.inference.gp.kernel import Kernel
 from calibrant.inference.gp.solvers import AUTO, as_solver
 
@@ -203,12 +197,3 @@ class GP:
                 )
             self._allowed.add(wrt)
         return as_points(points, columns), wrt
-
-
-def covariance_root(covariance: Array) -> Array:
-    """R with R'R = covariance, which may be singular and may mix units."""
-    sd = np.sqrt(covariance.diagonal())
-    unit = np.where(sd > 0, sd, 1.0)
-    values, vectors = np.linalg.eigh(covariance / unit / unit[:, None])
-    # The symmetric root does not depend on the signs that the eigenvectors happen to get.
-    return (vectors * np.sqrt(np.maximum(values, 0.0))) @ vectors.T * sd

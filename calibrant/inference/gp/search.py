@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from calibrant.inference.arrays import Array
+from calibrant.inference.gp.algebra import SingularCovariance
 from calibrant.inference.gp.ascent import Setting, ascend_all
 from calibrant.inference.gp.checks import as_rows, refuse_conflicts
 from calibrant.inference.gp.evidence import NUGGET, Evidence
 from calibrant.inference.gp.exact import Exact
-from calibrant.inference.gp.factor import Noise, SingularCovariance, Solver
+from calibrant.inference.gp.factor import Noise, Solver
 from calibrant.inference.gp.kernel import Kernel, Plan
 from calibrant.inference.gp.kronecker import Kronecker
 from calibrant.inference.gp.process import GP

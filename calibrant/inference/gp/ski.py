@@ -15,18 +15,16 @@ from scipy import fft
 
 from calibrant.errors import InputError, check_count
 from calibrant.inference.arrays import Array
-from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
-from calibrant.inference.gp.factor import (
-    Factor,
-    Noise,
+from calibrant.inference.gp.algebra import (
     SingularCovariance,
-    Solver,
     add_diagonal,
     cholesky,
     inverse,
     log_det,
     solve_lower,
 )
+from calibrant.inference.gp.covariance import Covariance, Terms, Wrt
+from calibrant.inference.gp.factor import Factor, Noise, Solver
 from calibrant.inference.gp.grid import GridKernel, contract, kron_apply, outer, unfold
 from calibrant.inference.gp.interpolation import interpolation
 from calibrant.inference.gp.kronecker import SEPARABLE

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.gp.factor import add_diagonal, cholesky, log_det, solve_lower
+from calibrant.inference.gp.algebra import add_diagonal, cholesky, log_det, solve_lower
 
 _LOG_TWO_PI = float(np.log(2 * np.pi))
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.gp.algebra import SingularCovariance
 from calibrant.inference.gp.ascent import Setting, ascend_all
 from calibrant.inference.gp.evidence import NUGGET, Evidence
 from calibrant.inference.gp.exact import CholeskyFactor, Exact
-from calibrant.inference.gp.factor import Noise, SingularCovariance, Solver
+from calibrant.inference.gp.factor import Noise, Solver
 from calibrant.inference.gp.kernel import Kernel
 from calibrant.inference.gp.process import GP
 from calibrant.inference.gp.solvers import AUTO

@@ -6,11 +6,11 @@ from functools import cache, cached_property
 import numpy as np
 
 from calibrant.inference.arrays import Array, Tensor
+from calibrant.inference.gp.algebra import SingularCovariance, covariance_root
 from calibrant.inference.gp.coregional import Coregional, coregional
 from calibrant.inference.gp.covariance import Covariance
-from calibrant.inference.gp.factor import RESOLUTION, SingularCovariance
+from calibrant.inference.gp.factor import RESOLUTION
 from calibrant.inference.gp.kernel import Kernel
-from calibrant.inference.gp.process import covariance_root
 from calibrant.inference.gp.solution import Solution
 from calibrant.inference.laws.base import Gradient, Law
 
