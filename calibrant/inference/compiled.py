@@ -20,6 +20,7 @@ from calibrant.inference.data import Data
 from calibrant.inference.laws.base import Gradient, Law
 from calibrant.inference.model import Model
 from calibrant.inference.parameter import Layout, Parameter, Values
+from calibrant.inference.unrolled import unroll
 
 _compiled: dict[Hashable, Any] = {}
 _compiling = threading.RLock()
@@ -35,7 +36,9 @@ def once[T](key: Hashable, build: Callable[[], T]) -> T:
 
 
 def compile_graph(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[..., Any]:
-    """The bare Numba function of a graph: no checks on its array inputs, and safe across threads."""
+    """The bare function of a graph: no checks on its array inputs, and safe across threads."""
+    if unrolled := unroll(inputs, outputs):
+        return unrolled
     return pytensor.function(list(inputs), list(outputs), mode="NUMBA", on_unused_input="ignore").vm.jit_fn
 
 
@@ -160,17 +163,14 @@ def prior_inputs(p: Parameter) -> dict[str, Tensor]:
     return {name: pt.tensor(shape=np.shape(value)) for name, value in p.prior.arguments.items()}
 
 
-def log_prior_function(
-    layout: Layout, jacobian: bool = True
-) -> Callable[[Array], tuple[Array, Array, Array]]:
-    """From free coordinates to each free parameter's log prior, the log-Jacobian, and their sum's gradient.
+def log_prior_function(layout: Layout, jacobian: bool, gradient: bool) -> Callable[[Array], Sequence[Array]]:
+    """From free coordinates to their log prior density and, if asked, its gradient.
 
-    Without `jacobian` that term is zero, which leaves the density of the parameters on their own scales.
+    Without `jacobian` it is the density of the parameters on their own scales.
     """
-    key = tuple((p.support, prior_structure(p)) for p in layout.free)
-    function = once(key, lambda: _compile_log_prior(layout))
+    key = (jacobian, gradient, *((p.support, prior_structure(p)) for p in layout.free))
+    function = once(key, lambda: _compile_log_prior(layout, jacobian, gradient))
     constants = [
-        np.array(float(jacobian)),
         *_full(layout, "unit"),
         *_full(layout, "origin"),
         *(np.array(value, float) for p in layout.free for value in p.prior.arguments.values()),
@@ -178,26 +178,20 @@ def log_prior_function(
     return lambda free: function(free, *constants)
 
 
-def _compile_log_prior(layout: Layout) -> Callable[..., Any]:
+def _compile_log_prior(layout: Layout, jacobian: bool, gradient: bool) -> Callable[..., Any]:
     free, pieces = _free_pieces(layout)
     units, origins = ([pt.tensor(shape=p.shape) for p in layout.free] for _ in range(2))
-    arguments = [prior_inputs(p) for p in layout.free]
-    priors = pt.stack(
-        [
-            p.prior.log_density(origin + unit * p.support.constrain(piece), given).sum()
-            for p, piece, unit, origin, given in zip(
-                layout.free, pieces, units, origins, arguments, strict=True
-            )
-        ]
-    )
-    included = pt.scalar()
-    jacobian = included * sum(
-        p.support.log_jacobian(piece).sum() for p, piece in zip(layout.free, pieces, strict=True)
-    )
-    gradient = _join(pytensor.grad(priors.sum() + jacobian, pieces, disconnected_inputs="ignore"))
+    arguments, terms = [prior_inputs(p) for p in layout.free], []
+    for p, piece, unit, origin, given in zip(layout.free, pieces, units, origins, arguments, strict=True):
+        terms.append(p.prior.log_density(origin + unit * p.support.constrain(piece), given).sum())
+        if jacobian:
+            terms.append(p.support.log_jacobian(piece).sum())
+    outputs = [pt.add(*terms)]
+    if gradient:
+        outputs.append(_join(pytensor.grad(outputs[0], pieces, disconnected_inputs="ignore")))
     return compile_graph(
-        [free, included, *units, *origins, *(value for given in arguments for value in given.values())],
-        unchecked([priors, jacobian, gradient]),
+        [free, *units, *origins, *(value for given in arguments for value in given.values())],
+        unchecked(outputs),
     )
 
 

@@ -65,7 +65,8 @@ def _mode(objective: Objective, starts: list[Array]) -> tuple[Values, bool]:
             (p.unit / b).ravel(),
         )
     split = np.flatnonzero(rates)
-    log_prior = log_prior_function(Layout(list(map(_smooth_part, layout.free)), {}), jacobian=False)
+    smooth = Layout(list(map(_smooth_part, layout.free)), {})
+    log_prior = log_prior_function(smooth, jacobian=False, gradient=True)
 
     def join(point: Array) -> Array:
         free = centres + point[: layout.size]
@@ -74,9 +75,9 @@ def _mode(objective: Objective, starts: list[Array]) -> tuple[Values, bool]:
 
     def log_density(point: Array) -> tuple[float, Array]:
         free = join(point)
-        (priors, _, prior_slope), (value, slope) = log_prior(free), objective.loglik_gradient(free)
+        (prior, prior_slope), (value, slope) = log_prior(free), objective.loglik_gradient(free)
         penalty = np.concatenate([rates, rates[split]])
-        value += priors.sum() - penalty @ point
+        value += float(prior) - penalty @ point
         if not np.isfinite(value):
             return -np.inf, np.zeros_like(point)
         slope = slope + prior_slope

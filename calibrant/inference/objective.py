@@ -1,6 +1,6 @@
 """A model bound to data: the log-densities that searches and samplers see."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -63,25 +63,19 @@ class Objective:
                 return value, slope
         return -np.inf, np.zeros_like(free)
 
-    def log_priors(self, free: Array) -> Array:
-        """Each free parameter's log prior density, on its own scale."""
-        return self._log_prior(free)[0]
-
     def log_prior(self, free: Array) -> float:
         """The prior density of the free coordinates, which is zero outside the search box."""
         if not self._inside(free):
             return -np.inf
-        priors, jacobian, _ = self._log_prior(free)
-        value = float(priors.sum() + jacobian)
+        value = float(self._log_prior(free)[0])
         return value if np.isfinite(value) else -np.inf
 
     def log_posterior_gradient(self, free: Array) -> tuple[float, Array]:
-        priors, jacobian, prior_slope = self._log_prior(free)
-        prior = float(priors.sum() + jacobian)
+        prior, prior_slope = self._log_prior_gradient(free)
         if not (np.isfinite(prior) and self._inside(free)):
             return -np.inf, np.zeros_like(free)
         value, slope = self.loglik_gradient(free)
-        return value + prior, slope + prior_slope
+        return value + float(prior), slope + prior_slope
 
     def starts(self, rng: np.random.Generator, given: Any = None) -> list[Array]:
         """The model's own starts, or else the user's parameters `given`."""
@@ -103,5 +97,9 @@ class Objective:
         return self._graph.pullback(self.layout)
 
     @cached_property
-    def _log_prior(self) -> Callable[[Array], tuple[Array, Array, Array]]:
-        return log_prior_function(self.layout)
+    def _log_prior(self) -> Callable[[Array], Sequence[Array]]:
+        return log_prior_function(self.layout, jacobian=True, gradient=False)
+
+    @cached_property
+    def _log_prior_gradient(self) -> Callable[[Array], Sequence[Array]]:
+        return log_prior_function(self.layout, jacobian=True, gradient=True)

@@ -15,6 +15,7 @@ from calibrant.inference import samplers
 from calibrant.inference.arrays import Array, Seed, generator, whole_seed
 from calibrant.inference.chains import Chains, Settings
 from calibrant.inference.diagnostics import Diagnostics, diagnose
+from calibrant.inference.draw_graphs import log_priors
 from calibrant.inference.fit import Fit
 from calibrant.inference.laws.base import SeriesLaw
 from calibrant.inference.model import Model
@@ -46,9 +47,9 @@ class Posterior(Fit):
 
     @cached_property
     def log_priors(self) -> Array:
-        """Each free parameter's log prior density, with a row per draw."""
-        free = self.layout.unconstrain(self.draws, self.shape).reshape(self.draw_count, -1)
-        return np.array([self.objective.log_priors(point) for point in free])
+        """The log prior density of each draw."""
+        flat = {name: draws.reshape(self.draw_count, *draws.shape[2:]) for name, draws in self.draws.items()}
+        return log_priors(self.layout, flat)
 
     @cached_property
     def logliks(self) -> Array:

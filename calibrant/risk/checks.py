@@ -69,7 +69,7 @@ def prior_sensitivity(posterior: Posterior) -> pd.DataFrame:
 
     draws = posterior.flat_draws.loc[:, posterior.layout.is_free]
     values, columns = draws.to_numpy().T.reshape(-1, *posterior.shape), {}
-    for name, log_density in (("prior", posterior.log_priors.sum(axis=1)), ("likelihood", posterior.logliks)):
+    for name, log_density in (("prior", posterior.log_priors), ("likelihood", posterior.logliks)):
         powers = (1 / 1.01, 1.01)
         weights = [
             special.softmax(array_stats.power_scale_lw(log_density, power)).reshape(posterior.shape)

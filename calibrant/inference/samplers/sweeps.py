@@ -16,6 +16,7 @@ from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.carried import carried_states
 from calibrant.inference.chains import Chains, Settings, laplace_covariance
+from calibrant.inference.draw_graphs import free_log_priors
 from calibrant.inference.objective import Objective
 from calibrant.inference.optimise import Optimum, maximise
 from calibrant.inference.parallel import thread_map
@@ -175,7 +176,7 @@ def _run_sweeps(objective: Objective, settings: Settings, sweep: Sweep, starts: 
         if late.mean() > early.mean() + late.std():  # They found a higher mode, so that was warm-up too.
             kept = draws.part(slice(0))
     shape = draws.loglik.shape
-    stats = {"lp": draws.loglik + _log_priors(objective, draws.free), "loglik": draws.loglik}
+    stats = {"lp": draws.loglik + free_log_priors(objective, draws.free), "loglik": draws.loglik}
     return chains._replace(stats=stats | carried_states(draws.states.reshape(draws.loglik.size, -1), shape))
 
 
@@ -185,7 +186,7 @@ def _pilots(objective: Objective, sweep: Sweep, starts: Array, thin: int, rng: n
     values, loglik, _ = sweep(layout.constrain(starts), _PILOT_DRAWS + 5 * layout.size, thin, rng)
     free = layout.unconstrain(values, loglik.shape)[:, _PILOT_DRAWS // 3 :]
     late = slice(-_PILOT_DRAWS // 2, None, 3)
-    heights = (loglik[:, late] + _log_priors(objective, free[:, late])).mean(axis=1)
+    heights = (loglik[:, late] + free_log_priors(objective, free[:, late])).mean(axis=1)
     return free[np.argsort(-heights)[: np.count_nonzero(heights >= heights.max() - _CONTENDS)]]
 
 
@@ -258,7 +259,7 @@ def _chains(
     def log_weights(free: Array, loglik: Array) -> Array:
         assert jumps is not None
         proposed = jumps.log_density(free.reshape(-1, layout.size)).reshape(loglik.shape)
-        return loglik + _log_priors(objective, free) - proposed
+        return loglik + free_log_priors(objective, free) - proposed
 
     blocks = [advance(current[:, None], 1, 0, 1)]
     with progress("Sampling (Gibbs)", rounds) as done:
@@ -285,9 +286,3 @@ def _chains(
 
 def _joined(blocks: Sequence[_Draws]) -> _Draws:
     return _Draws(*(np.concatenate(arrays, axis=1) for arrays in zip(*blocks, strict=True)))
-
-
-def _log_priors(objective: Objective, free: Array) -> Array:
-    return np.reshape(
-        [objective.log_prior(point) for point in free.reshape(-1, free.shape[-1])], free.shape[:-1]
-    )
