@@ -5,16 +5,11 @@ A law's `filter_draws` takes its fields as arrays over the draws. Its own filter
 subclass that differs, or a field that reads covariates of other dates, is left to that filter.
 """
 
-from functools import partial
-
 import numpy as np
 
 from calibrant.inference.arrays import Array
 from calibrant.inference.carried import States
 from calibrant.inference.draw_graphs import law_fields
-from calibrant.inference.kernels import kalman_draws
-from calibrant.inference.kernels.kalman_step import System
-from calibrant.inference.laws.linear_gaussian import LinearGaussian
 from calibrant.inference.objective import Objective
 from calibrant.inference.parameter import Values
 
@@ -28,9 +23,7 @@ type Stepped = tuple[Array, Array]
 def step_together(objective: Objective, values: Values, start: int, states: States) -> Stepped | None:
     """Carry `states` over the rows from `start`; None if the draws must be filtered one by one."""
     data, law = objective.data, objective.law({name: draws[0] for name, draws in values.items()})
-    step = (
-        partial(_kalman_steps, law) if isinstance(law, LinearGaussian) else getattr(law, "filter_draws", None)
-    )
+    step = getattr(law, "filter_draws", None)
     if step is None or not 0 < len(states) * (len(data) - start) * len(states[0]) <= _MOST_VALUES:
         return None
     recent = {
@@ -44,25 +37,3 @@ def step_together(objective: Objective, values: Values, start: int, states: Stat
         np.abs(ends[0]), np.abs(end), 1e-7, 1e-9 * np.abs(end).max()
     )
     return (logliks, ends) if agreed else None
-
-
-def _kalman_steps(
-    law: LinearGaussian, fields: dict[str, Array], y: Array, start: int, states: Array
-) -> Stepped:
-    """A state is a filtered one. So the run opens on a blank row, and its last transition does nothing."""
-    table = y[start - 1 :].reshape(len(y) - start + 1, -1).copy()
-    table[0] = np.nan
-    size, arrays = law.system.design.shape[2], []
-    for name, own in zip(System._fields, law.system, strict=True):
-        shape, array = own.shape[1:], fields.get(name, own[None])
-        if array.ndim == 1:
-            array = np.multiply.outer(array, np.ones(shape) if len(shape) == 1 else np.eye(*shape))
-        array = array.reshape(len(array), -1, *shape)
-        first = start - 1 if array.shape[1] > len(table) else 0
-        arrays.append(array.take(first + np.arange(len(table)), axis=1, mode="clip"))
-    systems = System(*arrays)
-    systems.transition[:, -1], systems.state_intercept[:, -1], systems.state_cov[:, -1] = np.eye(size), 0, 0
-    run = kalman_draws.run_scalar_filters if size == table.shape[1] == 1 else kalman_draws.run_filters
-    logliks = np.empty(len(states))
-    run(systems, table, states.reshape(len(states), -1, size), logliks)
-    return logliks, states

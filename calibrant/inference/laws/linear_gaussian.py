@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from calibrant.errors import InputError, check_choice, check_count
 from calibrant.inference.arrays import Array, Seed, Tensor, as_floats, generator
 from calibrant.inference.forecast import LONGEST_HORIZON
-from calibrant.inference.kernels import kalman, kalman_gradient, kalman_scalar, kalman_smoother
+from calibrant.inference.kernels import kalman, kalman_draws, kalman_gradient, kalman_scalar, kalman_smoother
 from calibrant.inference.kernels.kalman_algebra import root_of, stationary
 from calibrant.inference.kernels.kalman_series import log_density_terms
 from calibrant.inference.kernels.kalman_simulation import simulate
@@ -20,6 +20,7 @@ from calibrant.inference.laws.base import Filtered, Gradient, SeriesLaw, StateKi
 from calibrant.inference.laws.linear_gaussian_arrays import (
     check_storage,
     on_date,
+    over_draws,
     read_field,
     read_system,
     shaped_like,
@@ -127,6 +128,19 @@ class LinearGaussian(SeriesLaw):
         final = self._run(held, table[last:], 0, block, FORECASTS)
         terms = log_density_terms(table[start:last], *earlier[1:3])
         return Filtered(np.append(terms, final[0]) if start <= last else terms, block.ravel())
+
+    def filter_draws(
+        self, fields: dict[str, Array], y: Array, start: int, states: Array
+    ) -> tuple[Array, Array]:
+        """A state is a filtered one. So the run opens on a blank row, and its last transition does nothing."""
+        table, m = self._table(y)[start - 1 :].copy(), self._size
+        table[0] = np.nan
+        systems = over_draws(self.system, fields, start - 1, len(table))
+        systems.transition[:, -1], systems.state_intercept[:, -1], systems.state_cov[:, -1] = np.eye(m), 0, 0
+        run = kalman_draws.run_scalar_filters if _is_scalar(self.system) else kalman_draws.run_filters
+        logliks = np.empty(len(states))
+        run(systems, table, states.reshape(len(states), -1, m), logliks)
+        return logliks, states
 
     def predictive(self, y: Array, start: int = 0, state: Array | None = None) -> Mixture:
         """A scale is infinite while a flat state reaches the row, and NaN beyond a time-varying design."""

@@ -61,6 +61,19 @@ def on_date(system: System, date: int) -> System:
     return System(*(array if len(array) == 1 else array[min(date, len(array) - 1)][None] for array in system))
 
 
+def over_draws(system: System, fields: dict[str, Array], start: int, dates: int) -> System:
+    """Arrays of shape (draws, dates, ...) from date `start`: of `fields`, by draw, and otherwise of `system`."""
+    arrays = []
+    for name, own in zip(System._fields, system, strict=True):
+        shape, array = own.shape[1:], fields.get(name, own[None])
+        if array.ndim == 1:
+            array = np.multiply.outer(array, np.ones(shape) if len(shape) == 1 else np.eye(*shape))
+        array = array.reshape(len(array), -1, *shape)
+        first = start if array.shape[1] > dates else 0
+        arrays.append(array.take(first + np.arange(dates), axis=1, mode="clip"))
+    return System(*arrays)
+
+
 def uncovered(system: System, dates: int, steps: int = 0) -> str | None:
     """The name of a time-varying array too short for `dates` observations or `steps` transitions."""
     for position, array in enumerate(system):

@@ -8,7 +8,7 @@ import numpy as np
 
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array, Tensor
-from calibrant.inference.kernels import hmm_emissions, hmm_histories
+from calibrant.inference.kernels import hmm_emissions, hmm_histories, path_noise
 from calibrant.inference.laws.base import Gradient
 from calibrant.inference.laws.hidden_markov.checks import check_above
 from calibrant.inference.laws.hidden_markov.gaussian import each_regime, shaped_like
@@ -134,7 +134,8 @@ class AutoregressiveHMM(Lockstep):
         values[:order] = (
             self._last_lags(y)[::-1, None] if len(y) else self.mean[self._histories[:0:-1, states[:, 0]]]
         )
-        values[order:] = (self._intercept[states] + self._scale[states] * rng.standard_normal(states.shape)).T
+        shocks = self._scale.take(states) * path_noise.normals(rng, paths, dates)
+        values[order:] = (self._intercept.take(states) + shocks).T
         for t in range(dates):
             values[order + t] += self.ar[::-1] @ values[t : order + t]
         return values[order:].T

@@ -9,7 +9,7 @@ import numpy as np
 
 from calibrant.errors import InputError, check_choice, check_count
 from calibrant.inference.arrays import Array, Seed, Tensor, generator
-from calibrant.inference.kernels import hmm_chain, hmm_logs
+from calibrant.inference.kernels import hmm_chain, hmm_logs, path_noise
 from calibrant.inference.laws.base import Filtered, Gradient, SeriesLaw, StateKind
 from calibrant.inference.laws.hidden_markov.bands import pool_with_bands
 from calibrant.inference.laws.hidden_markov.checks import (
@@ -169,7 +169,8 @@ class HiddenMarkov(SeriesLaw):
     def simulate_ahead(
         self, y: Array, state: Array, horizon: int, paths: int, rng: np.random.Generator
     ) -> Array:
-        return self.emit(hmm_chain.walk(state, self.hidden_chain()[1], rng.random((paths, horizon))), y, rng)
+        uniforms = path_noise.uniforms(rng, paths, horizon)
+        return self.emit(hmm_chain.walk(state, self.hidden_chain()[1], uniforms), y, rng)
 
     def reveal(self, state: Array, rng: np.random.Generator) -> Array:
         return rng.multinomial(1, state).astype(float)

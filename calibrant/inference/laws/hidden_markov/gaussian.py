@@ -8,7 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from calibrant.inference.arrays import Array, Tensor
-from calibrant.inference.kernels import hmm_emissions
+from calibrant.inference.kernels import hmm_emissions, path_noise
 from calibrant.inference.laws.base import Gradient
 from calibrant.inference.laws.hidden_markov.checks import check_above
 from calibrant.inference.laws.hidden_markov.estimation import (
@@ -65,7 +65,7 @@ class GaussianHMM(Estimable, Lockstep):
         }
 
     def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
-        return self._loc[states] + self._scale[states] * rng.standard_normal(states.shape)
+        return self._loc.take(states) + self._scale.take(states) * path_noise.normals(rng, *states.shape)
 
     def check_emissions(self, y: Array) -> None:
         check_above("mean", self.mean)
@@ -136,7 +136,7 @@ class StudentHMM(GaussianHMM):
         }
 
     def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
-        return self._loc[states] + self._scale[states] * rng.standard_t(self.nu, states.shape)
+        return self._loc.take(states) + self._scale.take(states) * rng.standard_t(self.nu, states.shape)
 
     def check_emissions(self, y: Array) -> None:
         super().check_emissions(y)
