@@ -64,6 +64,8 @@ class PointFit(Fit):
             "std_error": self.std_errors,
             "robust_std_error": self.robust_std_errors,
         }
+        if self.robust_std_errors.isna().all() and self.std_errors.notna().any():
+            del columns["robust_std_error"]  # The law has no terms by row.
         return pd.DataFrame(columns).join(self.conf_int(level)).assign(on_bound=self.on_bound)
 
     @property

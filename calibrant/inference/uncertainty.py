@@ -81,8 +81,9 @@ class Uncertainty:
         return (self._flat_values(self._free + shifts) - self._flat_values(self._free - shifts)).T / 2e-5
 
     def _labels_led_by(self, coordinates: Array) -> Array:
-        """The entries that the flagged coordinates stand for."""
-        flagged = np.zeros(len(self._layout.labels), dtype=bool)
+        """The entries that the flagged coordinates stand for, and any that no other coordinate moves."""
+        moves = self._jacobian != 0
+        flagged = moves.any(axis=1) & ~moves[:, ~coordinates].any(axis=1)
         flagged[self._own_labels[coordinates]] = True
         return flagged
 
@@ -150,13 +151,17 @@ class Uncertainty:
                 ends[regular, side] = self._flat_values(moved)[np.arange(len(regular)), regular]
         # Close to a bound the likelihood is far from quadratic on a log or logit scale.
         vague = np.isfinite(self._layout.limits[0]) & (np.diag(self._covariance[0]) > _VAGUE**2)
-        for coordinate in np.flatnonzero(self._irregular | vague).tolist():
-            label = self._own_labels[coordinate]
-            ends[label] = [self._profile_end(coordinate, label, side, z**2 / 2) for side in (0, 1)]
+        profiled = self._irregular | vague
+        coordinates = np.flatnonzero(profiled)
+        reached = np.array([[self._profile_end(int(c), s, z**2 / 2) for s in (0, 1)] for c in coordinates])
+        for label in np.flatnonzero(self._labels_led_by(profiled)):
+            own = self._own_labels[coordinates] == label
+            spanned = reached[own if own.any() else self._jacobian[label, coordinates] != 0, :, label]
+            ends[label] = spanned.min(), spanned.max()
         return np.sort(ends, axis=1)
 
-    def _profile_end(self, coordinate: int, label: int, side: int, drop: float) -> float:
-        """The entry's value where the profile likelihood has fallen by `drop`, or its range's end."""
+    def _profile_end(self, coordinate: int, side: int, drop: float) -> Array:
+        """Each entry's value where the profile likelihood has fallen by `drop`, or at the range's end."""
         best = self._free.copy()
 
         def shortfall(position: float) -> float:
@@ -178,8 +183,9 @@ class Uncertainty:
         if self.at_bound[coordinate] and np.sign(limit) == np.sign(self._free[coordinate]):
             best[coordinate] = end
         elif not _find_crossing(shortfall, self._free[coordinate], end) and unbounded:
-            return float(limit)
-        return float(self._flat_values(best)[label])
+            own = np.arange(len(self._layout.labels)) == self._own_labels[coordinate]
+            return np.where(own, limit, self._flat_values(best))
+        return self._flat_values(best)
 
 
 def _find_crossing(function: Callable[[float], float], start: float, end: float) -> bool:

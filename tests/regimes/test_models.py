@@ -198,3 +198,16 @@ def test_student_tails_are_refused_on_a_peg():
     y = np.random.default_rng(0).normal(0, 0.01, 300) * (np.arange(300) % 4 == 0)
     with pytest.raises(cb.InputError, match="pegged"):
         cb.sample(cb.RegimeSwitching(tails="student"), y)
+
+
+def test_a_probability_on_its_bound_takes_its_complement_along():
+    rng = np.random.default_rng(0)
+    y = 0.01 * rng.standard_normal(300)
+    y[10::20] = 0.5 + 0.02 * rng.standard_normal(15)
+    fit = cb.mle(cb.RegimeSwitching(), y)
+    row = ["transition[1, 0]", "transition[1, 1]"]
+    assert list(fit.on_bound[fit.on_bound].index) == row and fit.std_errors[row].isna().all()
+    leaves, stays = fit.conf_int().loc[row].to_numpy()
+    assert_allclose(leaves, 1 - stays[::-1])
+    # No stay in 15 visits: the profile is 15 log(1 - p).
+    assert stays[1] == pytest.approx(1 - np.exp(-stats.chi2.ppf(0.95, 1) / 30), rel=0.01)
