@@ -53,6 +53,7 @@ from .pricing.smile import check_arbitrage as check_arbitrage
 from .pricing.smile import implied_density as implied_density
 from .pricing.smile import smile_prices as smile_prices
 from .pricing.surrogate import Surrogate as Surrogate
+from .report.batch.run import batch as batch
 from .risk.backtest import backtest as backtest
 from .risk.compare import compare as compare
 from .risk.measures import Measure as Measure

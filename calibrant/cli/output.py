@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import real_path
+from calibrant.io.atomic import real_path, refuse_overwriting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,9 +44,7 @@ def require_folder(folder: Path) -> None:
 
 def require_file(target: Path, *inputs: Path | None) -> None:
     """As `require_folder`, for a file to be written, which must be none of the command's `inputs`."""
-    for given in inputs:
-        if given and target.exists() and given.exists() and target.samefile(given):
-            raise InputError(f"The output would overwrite the input file {given}; choose another --out.")
+    refuse_overwriting(target, *inputs)
     require_folder(target.parent)
 
 

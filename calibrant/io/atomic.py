@@ -28,6 +28,12 @@ def shown_stem(path: Path) -> str:
     return Path(shown_name(path).removesuffix(".gz")).stem
 
 
+def refuse_overwriting(target: Path, *inputs: Path | None) -> None:
+    for given in inputs:
+        if given and target.exists() and given.exists() and target.samefile(given):
+            raise InputError(f"The output would overwrite the input file {given}; choose another --out.")
+
+
 def write_atomically(path: PathLike, content: str | bytes | memoryview) -> Path:
     """Write beside `path`, flush to disk, then rename over it."""
     target = real_path(path)

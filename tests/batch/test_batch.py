@@ -37,6 +37,21 @@ def test_a_row_is_the_fit_of_that_asset_alone(wide_file, recipe, reference):
     assert row["var_99_1d_plug_in"] == cb.mle(recipe.model, y).forecast(1).var(0.99)
 
 
+def test_python_takes_the_commands_settings(wide_file, recipe, reference, tmp_path):
+    out = shutil.copytree(reference, tmp_path / "out")
+    settings = {"measures": recipe.measures, "draws": recipe.draws, "chains": recipe.chains, "pages": False}
+    summary = cb.batch(recipe.model, wide_file, out, columns=["B", "D"], workers=1, **settings)
+    assert (list(summary.table.index), summary.reused) == (["B", "D"], 2)
+    assert "1-day VaR 99%" in repr(summary) and "<table" in summary._repr_html_()
+
+
+def test_the_summary_never_replaces_the_book(wide_file, recipe, tmp_path):
+    source = shutil.copy(wide_file, tmp_path / "batch.csv")
+    with pytest.raises(cb.InputError, match="overwrite"):
+        cb.batch(recipe.model, source, tmp_path)
+    assert source.read_bytes() == wide_file.read_bytes()
+
+
 def test_a_rerun_redoes_only_what_changed_and_compiles_nothing(prices, recipe, reference, tmp_path):
     out, source = shutil.copytree(reference, tmp_path / "out"), tmp_path / "moved.csv"
     prices.iloc[::-1, ::-1].to_csv(source, sep=";")

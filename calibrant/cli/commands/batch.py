@@ -1,12 +1,10 @@
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from calibrant.cli import dask_options, modelling, options, output, reading
-
-if TYPE_CHECKING:
-    from calibrant.report.batch.summary import Summary
 
 MOST_PRINTED_ROWS = 40
 
@@ -47,8 +45,9 @@ def command(
     measures = modelling.build_measures(level, horizon)
     recipe = Recipe(modelling.build_model(model, prior, fix), draws, chains, seed, measures, pages)
     shares = None if weights is None else read_weights(weights, how["decimal"])
-    book = Book(source, column or (), [out / "batch.csv", *([Path(weights)] if weights else [])], **how)
-    output.require_folder(out)
+    weights_file = [Path(weights)] if weights and os.path.isfile(weights) else []
+    book = Book(source, column or (), [out / "batch.csv", *weights_file], **how)
+    output.require_file(out / "batch.csv", *weights_file)
     output.say(f"Reading {f'{len(book.files):,} files in ' if book.files else ''}{source}.")
 
     summary = run_batch(
@@ -57,11 +56,10 @@ def command(
     if json:
         output.print_json(summary.figures)
     else:
-        _print_summary(summary)
-    for note in summary.notes:
-        output.say(f"Note: {note}")
-    counts = ", ".join(f"{count:,} {status}" for status, count in summary.counts.items() if count)
-    output.say(f"{len(summary.table):,} series: {counts}; {summary.reused:,} kept from an earlier run.")
+        more = f" (first {MOST_PRINTED_ROWS} rows)" if len(summary.table) > MOST_PRINTED_ROWS else ""
+        output.print_table(summary.overview.head(MOST_PRINTED_ROWS), f"Posterior predictive loss{more}")
+    output.say_notes(summary.notes)
+    output.say(summary.headline)
     output.say(f"Wrote {out / 'batch.html'}, batch.csv and batch.json.")
     problems = summary.table["problems"]
     output.exit_if_failed(f"{name}: {problem}" for name, problem in problems[problems != ""].items())
@@ -72,12 +70,3 @@ def _say_row(row: dict[str, Any]) -> None:
     output.say(
         " ".join(filter(None, [f"{row['asset']}: {row['status']}{span}.", row["problems"], row["notes"]]))
     )
-
-
-def _print_summary(summary: "Summary") -> None:
-    from calibrant.report.batch.summary import prefix
-
-    shown = {"status": "status"} | {f"{prefix(m)}_predictive": str(m) for m in summary.recipe.measures}
-    table = summary.table.reindex(columns=list(shown)).rename(columns=shown).rename_axis(None)
-    more = f" (first {MOST_PRINTED_ROWS} rows)" if len(table) > MOST_PRINTED_ROWS else ""
-    output.print_table(table.head(MOST_PRINTED_ROWS), f"Posterior predictive loss{more}")

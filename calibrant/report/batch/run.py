@@ -1,18 +1,48 @@
 """Running a batch: what is already on disk is kept, and the rest is fitted and saved as it finishes."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike, as_path
+from calibrant.inference.model import Model
+from calibrant.io.atomic import PathLike, as_path, refuse_overwriting
 from calibrant.io.book import Asset, Book
 from calibrant.report.batch.job import Job, Recipe, fit_asset
 from calibrant.report.batch.store import Store
 from calibrant.report.batch.summary import Row, Summary, fitted_row, unfitted_row
 from calibrant.risk.cluster import Failure, map_jobs
+from calibrant.risk.measures import STANDARD_MEASURES, Measure
 from calibrant.risk.portfolio import PORTFOLIO, match_weights, portfolio_returns
+
+
+def batch(
+    model: Model,
+    source: PathLike,
+    out: PathLike = "batch",
+    *,
+    columns: Sequence[str] = (),
+    weights: Mapping[str, float] | None = None,
+    measures: Sequence[Measure] = STANDARD_MEASURES,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int = 1,
+    pages: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **how: Any,
+) -> Summary:
+    """Write to `out` the risk report of every asset in a wide file or a folder, and return the summary.
+
+    A rerun resumes. `how` holds the options of `read_returns` for reading the files.
+    """
+    recipe = Recipe(model, draws, chains, seed, tuple(measures), pages)
+    book = Book(
+        source, [columns] if isinstance(columns, str) else columns, [as_path(out) / "batch.csv"], **how
+    )
+    return run_batch(book, recipe, out, weights=weights, workers=workers, scheduler=scheduler)
 
 
 def run_batch(
@@ -29,6 +59,7 @@ def run_batch(
 
     `on_row` sees the summary row of each asset that this run fits or gives up on, once it is on disk.
     """
+    refuse_overwriting(as_path(folder) / "batch.csv", book.path)
     assets: Iterator[Asset] = iter(book)
     if weights is not None:
         if recipe.model.observes != "returns":

@@ -45,7 +45,7 @@ def unfitted_row(name: str, reason: str) -> Row:
     return {"asset": name, "status": NOT_FITTED, "problems": reason, "notes": "", "report": ""}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """`table` has a row per asset, the portfolio first. `reused` counts the results of an earlier run."""
 
@@ -66,6 +66,24 @@ class Summary:
         return {
             status: int((self.table["status"] == status).sum()) for status in (OK, FAILED_CHECKS, NOT_FITTED)
         }
+
+    @property
+    def overview(self) -> pd.DataFrame:
+        """Each asset's status and its posterior predictive losses."""
+        shown = {"status": "status"} | {f"{prefix(m)}_predictive": str(m) for m in self.recipe.measures}
+        return self.table.reindex(columns=list(shown)).rename(columns=shown).rename_axis(None)
+
+    @property
+    def headline(self) -> str:
+        counts = ", ".join(f"{count:,} {status}" for status, count in self.counts.items() if count)
+        return f"{len(self.table):,} series: {counts}; {self.reused:,} kept from an earlier run."
+
+    def __repr__(self) -> str:
+        return f"{self.headline}\n{self.overview.to_string(float_format='{:.4g}'.format, max_rows=60)}"
+
+    def _repr_html_(self) -> str:
+        table = self.overview.to_html(float_format="{:.4g}".format, max_rows=60, border=0)
+        return f"<p>{self.headline}</p>{table}"
 
     @property
     def figures(self) -> dict[str, Any]:
