@@ -47,7 +47,10 @@ def decode(stored: Any) -> Any:
         case {"class": name, "fields": settings}:
             known = {cls.__name__: cls for base in (Model, Storable) for cls in subclasses(base)}
             if name not in known:
-                raise InputError(f"The saved fit uses the class {name}; import or define it before loading.")
+                raise InputError(
+                    f"The saved fit uses the class {name}; import or define it before loading. "
+                    "On the command line, give its file with `calibrant --import FILE`."
+                )
             return known[name](**decode(settings))
         case {"mapping": items}:
             return {key: decode(item) for key, item in items.items()}

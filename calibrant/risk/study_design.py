@@ -22,7 +22,7 @@ def true_values(model: Model, params: Any, like: Data | None) -> Values:
     given = {} if params is None else dict(params.items())
     absent = [label for p in layout.free if p.name not in given for label in p.labels if label not in given]
     if absent:
-        starts = pd.Series(layout.flatten({p.name: p.start for p in layout.parameters}), layout.labels)
+        starts = pd.Series(layout.flatten(layout.start), layout.labels)
         given |= dict((starts if like is None else mle(model, like).params)[absent])
     return layout.read(given)
 
