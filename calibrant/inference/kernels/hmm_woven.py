@@ -141,28 +141,27 @@ def _passes(size: int, problem: tuple[Any, ...], dates: int, by_transition: Arra
     return loglik
 
 
-@kernel
 def smooth(table: Array, dates: int, initial: Array, transition: Array) -> tuple[float, Array, Array]:
     """The log-likelihood, and its gradients for the initial and the transition probabilities.
 
     It overwrites the log-densities in `table` with the smoothed probabilities, which are zero in the padding.
     """
-    size, length = len(table), table.shape[1] // WIDTH
+    return _smooth(table, dates, tuple(initial.tolist()), transition)
+
+
+@kernel
+def _smooth(
+    table: Array, dates: int, initial: tuple[float, ...], transition: Array
+) -> tuple[float, Array, Array]:
+    """A tuple's length is part of its type, so each number of states compiles to unrolled loops of its own."""
+    size, length = len(initial), table.shape[1] // WIDTH
     for i in range(size):
         # The first stretch follows state 0, as if that moved by `initial`.
         table[i, 0] += math.log(initial[i] / transition[0, i])
         for date in range(dates, table.shape[1]):
             table[i, date % length * WIDTH + date // length] = 0.0
     loglik, by_initial, by_transition = add_up(exponentiate(table)), np.zeros(size), np.empty((size, size))
-    problem = (transition, table, np.empty(table.shape))
-    if size == 2:
-        loglik += _passes(2, problem, dates, by_transition)
-    elif size == 3:
-        loglik += _passes(3, problem, dates, by_transition)
-    elif size == 4:
-        loglik += _passes(4, problem, dates, by_transition)
-    else:
-        loglik += _passes(size, problem, dates, by_transition)
+    loglik += _passes(size, (transition, table, np.empty(table.shape)), dates, by_transition)
     for i in range(size):
         if initial[i] > 0:
             by_initial[i] = table[i, 0] / max(initial[i], 1e-300)
