@@ -3,6 +3,7 @@
 On arrays of thousands of draws NumPy is as fast as compiled code, and a daily job has nothing to compile.
 """
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -73,4 +74,11 @@ def _function(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Callable[.
     """Only an Op that NumPy would have to repeat draw by draw is worth compiling for."""
     looped = any(isinstance(node.op, Blockwise) for node in applys_between(inputs, outputs))
     mode = "NUMBA" if looped else pytensor.compile.Mode("py", "merge")
-    return pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+    function = pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+    running = threading.Lock()  # A PyTensor function keeps its arrays in cells that all callers share.
+
+    def call(*arrays: Array) -> Any:
+        with running:
+            return function(*arrays)
+
+    return call

@@ -45,10 +45,10 @@ class Objective:
     def loglik_and_state(self, values: Values) -> tuple[float, Array | None]:
         """With a series law's state after the data, which the same pass gives."""
         law = self.law(values)
-        if not isinstance(law, SeriesLaw):
-            return self.loglik_at(values), None
-        terms, state = law.filter(self.data.y)
-        value = float(terms.sum())
+        terms, state = (
+            law.filter(self.data.y) if isinstance(law, SeriesLaw) else (law.log_density(self.data.y), None)
+        )
+        value = float(np.sum(terms))
         return value if np.isfinite(value) else -np.inf, state
 
     def loglik(self, free: Array) -> float:

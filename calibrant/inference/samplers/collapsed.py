@@ -12,6 +12,7 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.chains import Chains, Settings
+from calibrant.inference.draw_graphs import free_log_priors
 from calibrant.inference.laws.multi_output_gp import MultiOutputLaw
 from calibrant.inference.linear import normal_arguments
 from calibrant.inference.objective import Objective
@@ -68,7 +69,7 @@ def _with_means(chains: Chains, marginal: Marginal, joint: Objective, settings: 
 
     means, loglik = map(np.concatenate, zip(*thread_map(draw, stays, settings.cores), strict=True))
     free = joint.layout.unconstrain(values | {"mean": means}, (len(points),))
-    stats = {"loglik": loglik, "lp": loglik + [joint.log_prior(point) for point in free]}
+    stats = {"loglik": loglik, "lp": loglik + free_log_priors(joint, free)}
     return Chains(
         free.reshape(*shape, -1),
         chains.stats | {name: x.reshape(shape) for name, x in stats.items()},

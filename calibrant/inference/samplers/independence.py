@@ -15,6 +15,7 @@ from scipy import special
 from calibrant.inference.arrays import Array
 from calibrant.inference.carried import carried_states
 from calibrant.inference.chains import Chains, Settings, laplace_covariance, posterior_mode, posterior_modes
+from calibrant.inference.draw_graphs import free_log_priors
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.proposal import Proposal, effective_size, tempered_weights
@@ -24,7 +25,7 @@ from calibrant.progress import progress
 
 _GOOD_EFFICIENCY = 0.6
 _WARM_UP_ROUNDS = 7
-_CONTENDS = 15.0
+CONTENDS = 15.0
 """How far a mode may lie below the highest and still be proposed, in log posterior."""
 
 
@@ -88,7 +89,7 @@ def warm_up(objective: Objective, settings: Settings, first: Proposal | None = N
 def warm_up_at_modes(objective: Objective, settings: Settings, starts: list[Array]) -> list[Batch]:
     """`warm_up` from a Laplace approximation at each peak that the starts lead to."""
     modes = posterior_modes(objective, starts)
-    near = [mode.free for mode in modes if mode.value > modes[0].value - _CONTENDS]
+    near = [mode.free for mode in modes if mode.value > modes[0].value - CONTENDS]
     first = Proposal.union([Proposal.around(mode, laplace_covariance(objective, mode), 6.0) for mode in near])
     return warm_up(objective, settings, first.defended(0.1))
 
@@ -103,17 +104,15 @@ def evaluate(
     points = proposal.draw(count, settings.rng)
     with np.errstate(all="ignore"):
         values = objective.layout.constrain(points)
-    (log_prior, loglik), states = np.full((2, count), -np.inf), np.empty(count, dtype=object)
+    log_prior = free_log_priors(objective, points)
+    loglik, states = np.full(count, -np.inf), np.empty(count, dtype=object)
 
     def visit(row: int) -> None:
-        log_prior[row] = objective.log_prior(points[row])
-        if log_prior[row] > -np.inf:
-            loglik[row], states[row] = objective.loglik_and_state(
-                {name: x[row] for name, x in values.items()}
-            )
+        loglik[row], states[row] = objective.loglik_and_state({name: x[row] for name, x in values.items()})
 
-    for _ in thread_map(visit, range(count), settings.cores, chunk=32):
-        advance(1)
+    possible = np.flatnonzero(log_prior > -np.inf).tolist()
+    for _ in thread_map(visit, possible, settings.cores, chunk=32):
+        advance(count / len(possible))
     return Batch(proposal, points, loglik, loglik + log_prior, states)
 
 

@@ -6,7 +6,6 @@ the directions in which sweeps are slow. With few parameters and a long series t
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -15,10 +14,9 @@ from scipy import linalg
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.carried import carried_states
-from calibrant.inference.chains import Chains, Settings, laplace_covariance
+from calibrant.inference.chains import Chains, Settings
 from calibrant.inference.draw_graphs import free_log_priors
 from calibrant.inference.objective import Objective
-from calibrant.inference.optimise import Optimum, maximise
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.parameter import Values
 from calibrant.inference.priors import Prior
@@ -34,8 +32,6 @@ _MOST_JUMPING = 100
 _DRAWS_PER_ROUND, _JUMPS_PER_ROUND = 4, 3
 _ROUNDS_AT_ONCE = 100
 _PILOT_DRAWS, _WARM_UP_DRAWS = 150, 600
-_CONTENDS = 15.0
-"""How far a mode may lie below the highest and still be proposed, in log posterior."""
 _LONGEST_ATTEMPT = 60.0
 """In the nominal seconds of `Sweep.cost`, so that a seed repeats on any machine."""
 
@@ -110,48 +106,15 @@ def run(objective: Objective, settings: Settings) -> Chains:
         return nuts.run(objective, settings)
     starts = objective.starts(settings.rng)
     if sweep is None:
-        return auto.run_after(_warm_up_at_modes(objective, settings, starts), objective, settings)
+        return auto.run_after(independence.warm_up_at_modes(objective, settings, starts), objective, settings)
     starts += map(objective.layout.unconstrain, sweep.starts)
     if size <= _FEW_COORDINATES and len(objective.data) >= _ROWS_PER_COORDINATE * size:
-        history = _warm_up_at_modes(objective, settings, starts)
+        history = independence.warm_up_at_modes(objective, settings, starts)
         if history[-1].efficiency > 0.4:
             chains = independence.run_after(history, objective, settings, attempts=1)
             if chains.record["mixed"]:
                 return chains
     return _run_sweeps(objective, settings, sweep, np.array(starts))
-
-
-def _warm_up_at_modes(
-    objective: Objective, settings: Settings, starts: list[Array]
-) -> list[independence.Batch]:
-    modes = _modes(objective, starts)
-    near = [mode.free for mode in modes if mode.value > modes[0].value - _CONTENDS]
-    first = _union([Proposal.around(mode, laplace_covariance(objective, mode), 6.0) for mode in near])
-    return independence.warm_up(objective, settings, first.defended(0.1))
-
-
-def _modes(objective: Objective, starts: list[Array]) -> list[Optimum]:
-    """The distinct peaks of the posterior that the starts lead to, highest first."""
-    function, limits, count = (
-        objective.log_posterior_gradient,
-        objective.layout.limits,
-        objective.data.observed.size,
-    )
-    modes: list[Optimum] = []
-    for start in starts:
-        with suppress(InputError):
-            peak = maximise(function, [start], limits, count)
-            if all(np.abs(peak.free - mode.free).max() > 0.05 for mode in modes):
-                modes.append(peak)
-    return sorted(modes or [maximise(function, starts, limits, count)], key=lambda mode: -mode.value)
-
-
-def _union(proposals: Sequence[Proposal]) -> Proposal:
-    weights, *rest = (
-        np.concatenate([getattr(p, name) for p in proposals])
-        for name in ("weights", "centres", "shapes", "nu")
-    )
-    return Proposal(weights / weights.sum(), *rest)
 
 
 def _run_sweeps(objective: Objective, settings: Settings, sweep: Sweep, starts: Array) -> Chains:
@@ -187,7 +150,7 @@ def _pilots(objective: Objective, sweep: Sweep, starts: Array, thin: int, rng: n
     free = layout.unconstrain(values, loglik.shape)[:, _PILOT_DRAWS // 3 :]
     late = slice(-_PILOT_DRAWS // 2, None, 3)
     heights = (loglik[:, late] + free_log_priors(objective, free[:, late])).mean(axis=1)
-    return free[np.argsort(-heights)[: np.count_nonzero(heights >= heights.max() - _CONTENDS)]]
+    return free[np.argsort(-heights)[: np.count_nonzero(heights >= heights.max() - independence.CONTENDS)]]
 
 
 def _learn(free: Array, pilots: Array, rng: np.random.Generator) -> _Jumps | None:
@@ -200,7 +163,7 @@ def _learn(free: Array, pilots: Array, rng: np.random.Generator) -> _Jumps | Non
         points = free[inside][:: 1 + inside.sum() // 2500]
         components = int(np.clip(len(points) // (2 * size**2 + 100), 1, 6))
         modes.append(fit_warped(points, np.ones(len(points)), components, 20.0, 0.05, rng))
-    local = _union([Proposal.fit(pilot, np.ones(len(pilot)), 1, 8.0, rng) for pilot in pilots])
+    local = Proposal.union([Proposal.fit(pilot, np.ones(len(pilot)), 1, 8.0, rng) for pilot in pilots])
     return _Jumps([*modes, local], np.append(np.full(len(modes), 0.88 / len(modes)), 0.12))
 
 
