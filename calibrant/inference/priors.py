@@ -61,13 +61,15 @@ class Prior:
         import pymc as pm
 
         family: Any = getattr(pm, self.family, None)
-        if pm.distributions.Continuous not in getattr(family, "__mro__", ()):
+        # A few, such as ChiSquared, are plain classes in the module of the others.
+        related = getattr(family, "__module__", "") == pm.Normal.__module__ and hasattr(family, "dist")
+        if not related and pm.distributions.Continuous not in getattr(family, "__mro__", ()):
             raise InputError(f"{self.family!r} is not the name of a continuous PyMC distribution.")
         # PyMC passes over a keyword that it does not know.
         known = [
             p.name
             for p in inspect.signature(family.dist).parameters.values()
-            if p.kind is p.POSITIONAL_OR_KEYWORD
+            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         ]
         for name in self.arguments:
             check_choice(f"An argument of {self.family}", name, known)

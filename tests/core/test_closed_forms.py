@@ -141,3 +141,20 @@ def test_the_random_walk_keeps_the_posterior():
     assert (
         stats.kstest(sd.ravel()[::8] ** 2, stats.invgamma(39 / 2, scale=39 * Y.var() / 2).cdf).pvalue > 0.001
     )
+
+
+@pytest.mark.parametrize(
+    ("prior", "law"),
+    [
+        (cb.Prior("StudentT", nu=4, mu=0.1, sigma=2), stats.t(4, 0.1, 2)),
+        (cb.Prior("ChiSquared", nu=3), stats.chi2(3)),
+        (cb.Prior("TruncatedNormal", mu=0, sigma=1, lower=0, upper=3), stats.truncnorm(0, 3)),
+        (cb.Prior("Weibull", alpha=2, beta=0.5), stats.weibull_min(2, scale=0.5)),
+    ],
+)
+def test_a_prior_has_scipys_density(prior, law):
+    objective = Objective(NormalReturns(priors={"sd": prior}, fixed={"mean": 0}), Y)
+    points = np.array([[-1.0], [0.5]])
+    sd = objective.layout.constrain(points)["sd"]
+    low, high = law.logpdf(sd) + np.log(sd)
+    assert objective.log_prior(points[1]) - objective.log_prior(points[0]) == pytest.approx(high - low)
