@@ -6,8 +6,8 @@ from typing import Any
 from calibrant.cli.output import say_notes
 from calibrant.cli.reading import announce
 from calibrant.errors import InputError
-from calibrant.io.atomic import as_path, shown_stem
 from calibrant.io.panel import Panel, panel_returns
+from calibrant.io.paths import as_path, shown_stem
 from calibrant.io.reading import Reading
 from calibrant.io.series import SeriesFile
 

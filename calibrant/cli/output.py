@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import real_path, refuse_overwriting
+from calibrant.io.paths import real_path, refuse_overwriting
 
 if TYPE_CHECKING:
     import pandas as pd

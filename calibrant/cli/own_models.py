@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import real_path
+from calibrant.io.paths import real_path
 
 Files = Annotated[
     list[Path] | None,

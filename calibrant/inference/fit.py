@@ -17,7 +17,7 @@ from calibrant.inference.laws.base import SeriesLaw, StateKind
 from calibrant.inference.objective import Objective
 from calibrant.inference.parallel import thread_map
 from calibrant.inference.parameter import Values
-from calibrant.io.atomic import PathLike
+from calibrant.io.paths import PathLike
 from calibrant.progress import progress
 
 if TYPE_CHECKING:

@@ -19,7 +19,8 @@ from calibrant.inference.mle import PointFit
 from calibrant.inference.model import Model
 from calibrant.inference.objective import Objective
 from calibrant.inference.sample import Posterior
-from calibrant.io.atomic import PathLike, as_path, write_atomically
+from calibrant.io.atomic import write_atomically
+from calibrant.io.paths import PathLike, as_path
 
 FORMAT_VERSION = 1
 _HDF5 = b"\x89HDF"

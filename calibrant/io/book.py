@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike, as_path, shown_name, shown_stem
 from calibrant.io.folders import list_folder
+from calibrant.io.paths import PathLike, as_path, shown_name, shown_stem
 from calibrant.io.reading import Reading
 from calibrant.io.series import SeriesFile
 

@@ -10,10 +10,10 @@ import pandas as pd
 
 from calibrant.black import implied_volatility, intrinsic_value
 from calibrant.errors import InputError
-from calibrant.io.atomic import PathLike, as_path
 from calibrant.io.chain_layouts import UNUSUAL_YEARS, raw_quotes
 from calibrant.io.chain_terms import with_forwards, with_maturities
 from calibrant.io.folders import list_folder
+from calibrant.io.paths import PathLike, as_path
 from calibrant.io.table import read_table
 
 HIGHEST_TYPICAL_VOLATILITY = 5.0

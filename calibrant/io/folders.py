@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import real_path
+from calibrant.io.paths import real_path
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".xlsm", ".xls", ".parquet", ".zip", ".gz")
 

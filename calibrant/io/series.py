@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from calibrant.errors import CalibrantWarning, InputError, check_choice
-from calibrant.io.atomic import PathLike
 from calibrant.io.columns import Columns, Source
 from calibrant.io.dates import parse_dates
 from calibrant.io.kinds import KINDS, infer_kind
 from calibrant.io.oddities import gap_notes, jump_notes, when
+from calibrant.io.paths import PathLike
 from calibrant.io.reading import Reading
 from calibrant.io.table import Table, naming, read_table
 

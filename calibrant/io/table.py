@@ -14,11 +14,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from calibrant.errors import InputError, check_choice
-from calibrant.io.atomic import PathLike, as_path, shown_name
 from calibrant.io.cells import Grid, read_grids
 from calibrant.io.dates import parse_dates
 from calibrant.io.layout import SAMPLE_COLUMNS, SAMPLE_ROWS, Layout, find_layout
 from calibrant.io.numbers import evident_mark, parse_numbers
+from calibrant.io.paths import PathLike, as_path, shown_name
 from calibrant.io.vocabulary import CHINESE_DATE, key, says_percent, stem
 
 

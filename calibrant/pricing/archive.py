@@ -13,7 +13,8 @@ import numpy as np
 from calibrant.errors import InputError
 from calibrant.inference.arrays import Array
 from calibrant.inference.gp import GP
-from calibrant.io.atomic import PathLike, as_path, write_atomically
+from calibrant.io.atomic import write_atomically
+from calibrant.io.paths import PathLike, as_path
 from calibrant.pricing.cache import Cache
 from calibrant.pricing.domain import Domain
 from calibrant.pricing.emulator import Emulator

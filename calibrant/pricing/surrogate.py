@@ -12,7 +12,7 @@ import pandas as pd
 
 from calibrant.errors import InputError, check_choice
 from calibrant.inference.arrays import Array, Seed
-from calibrant.io.atomic import PathLike
+from calibrant.io.paths import PathLike
 from calibrant.pricing import archive
 from calibrant.pricing.cache import Cache, Outside, shaped
 from calibrant.pricing.domain import Domain

@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from calibrant.inference.storage import versions
-from calibrant.io.atomic import PathLike, write_atomically
+from calibrant.io.atomic import write_atomically
+from calibrant.io.paths import PathLike
 from calibrant.plots.checks import plot_calibration
 from calibrant.report.page import write_page
 from calibrant.report.provenance import describe_data, verdict

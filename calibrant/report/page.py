@@ -9,8 +9,9 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from calibrant.io.atomic import PathLike, write_atomically
+from calibrant.io.atomic import write_atomically
 from calibrant.io.json_text import to_json
+from calibrant.io.paths import PathLike
 from calibrant.plots.style import to_png
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from calibrant.errors import InputError
 from calibrant.inference.fit import Fit
-from calibrant.io.atomic import PathLike
+from calibrant.io.paths import PathLike
 from calibrant.plots.checks import plot_calibration, plot_chains
 from calibrant.plots.comparison import plot_risk
 from calibrant.plots.series import plot_states

@@ -8,7 +8,7 @@ import pandas as pd
 
 from calibrant.inference.fit import Fit
 from calibrant.inference.storage import versions
-from calibrant.io.atomic import PathLike
+from calibrant.io.paths import PathLike
 from calibrant.models.smile.queries import smile_curves, surface_of
 from calibrant.plots.smile import plot_residuals, plot_smiles, plot_surface
 from calibrant.pricing.smile import check_arbitrage, implied_density, smile_prices

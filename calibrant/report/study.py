@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from calibrant.inference.storage import versions
-from calibrant.io.atomic import PathLike, write_atomically
+from calibrant.io.atomic import write_atomically
+from calibrant.io.paths import PathLike
 from calibrant.plots.study import plot_exceedance
 from calibrant.report.page import write_page
 from calibrant.report.provenance import describe_data, verdict

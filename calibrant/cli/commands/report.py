@@ -6,7 +6,7 @@ import typer
 
 from calibrant.cli import modelling, options, output, reading
 from calibrant.errors import InputError
-from calibrant.io.atomic import shown_stem
+from calibrant.io.paths import shown_stem
 
 
 @reading.with_file_options

@@ -8,8 +8,8 @@ from typing import Any
 
 from calibrant.errors import InputError
 from calibrant.inference.model import Model
-from calibrant.io.atomic import PathLike, as_path, refuse_overwriting
 from calibrant.io.book import Asset, Book
+from calibrant.io.paths import PathLike, as_path, refuse_overwriting
 from calibrant.report.batch.job import Job, Recipe, fit_asset
 from calibrant.report.batch.store import Store
 from calibrant.report.batch.summary import Row, Summary, fitted_row, unfitted_row
