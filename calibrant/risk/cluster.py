@@ -120,7 +120,11 @@ def _local_client(workers: int) -> Iterator[Any]:
     settings = {
         # Compiling holds the interpreter for long, which Dask would take for a dead worker.
         "distributed.scheduler.worker-ttl": None,
+        # No dashboard reads what these gather, and each wake-up takes the interpreter from a fit.
         "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.admin.system-monitor.interval": "10s",
+        "distributed.admin.tick.interval": "1s",
         # Dask has freed memory handed back at once, so that every temporary array is paged in anew.
         "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     }
