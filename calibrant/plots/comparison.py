@@ -19,7 +19,8 @@ def plot_parameters(draws: pd.DataFrame, table: pd.DataFrame, level: float) -> F
         # A heavy tail would squeeze the histogram into one bar.
         lower, upper = row["posterior_lower"], row["posterior_upper"]
         low, high = draws[name].quantile([0.002, 0.998]).clip(2 * lower - upper, 2 * upper - lower)
-        heights = axis.hist(draws[name], 40, range=(low, high), color=POSTERIOR, alpha=0.3)[0]
+        heights, edges = np.histogram(draws[name], 40, (low, high))
+        axis.stairs(heights, edges, fill=True, color=POSTERIOR, alpha=0.3)
         marks = [
             ("posterior", "posterior_mean", POSTERIOR, 0.06, "Posterior mean"),
             ("mle", "mle", POINT, 0.18, "MLE"),
