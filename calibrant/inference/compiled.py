@@ -168,9 +168,10 @@ def log_prior_function(layout: Layout, jacobian: bool, gradient: bool) -> Callab
 
     Without `jacobian` it is the density of the parameters on their own scales.
     """
-    key = (jacobian, gradient, *((p.support, prior_structure(p)) for p in layout.free))
-    function = once(key, lambda: _compile_log_prior(layout, jacobian, gradient))
+    key = (gradient, *((p.support, prior_structure(p)) for p in layout.free))
+    function = once(key, lambda: _compile_log_prior(layout, gradient))
     constants = [
+        np.array(float(jacobian)),
         *_full(layout, "unit"),
         *_full(layout, "origin"),
         *(np.array(value, float) for p in layout.free for value in p.prior.arguments.values()),
@@ -178,19 +179,18 @@ def log_prior_function(layout: Layout, jacobian: bool, gradient: bool) -> Callab
     return lambda free: function(free, *constants)
 
 
-def _compile_log_prior(layout: Layout, jacobian: bool, gradient: bool) -> Callable[..., Any]:
+def _compile_log_prior(layout: Layout, gradient: bool) -> Callable[..., Any]:
     free, pieces = _free_pieces(layout)
     units, origins = ([pt.tensor(shape=p.shape) for p in layout.free] for _ in range(2))
-    arguments, terms = [prior_inputs(p) for p in layout.free], []
+    jacobian, arguments, terms = pt.scalar(), [prior_inputs(p) for p in layout.free], []
     for p, piece, unit, origin, given in zip(layout.free, pieces, units, origins, arguments, strict=True):
         terms.append(p.prior.log_density(origin + unit * p.support.constrain(piece), given).sum())
-        if jacobian:
-            terms.append(p.support.log_jacobian(piece).sum())
+        terms.append(jacobian * p.support.log_jacobian(piece).sum())
     outputs = [pt.add(*terms)]
     if gradient:
         outputs.append(_join(pytensor.grad(outputs[0], pieces, disconnected_inputs="ignore")))
     return compile_graph(
-        [free, *units, *origins, *(value for given in arguments for value in given.values())],
+        [free, jacobian, *units, *origins, *(value for given in arguments for value in given.values())],
         unchecked(outputs),
     )
 

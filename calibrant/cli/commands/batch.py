@@ -38,6 +38,7 @@ def command(
 ) -> None:
     """Report on every asset of a book, with one summary table. A rerun resumes."""
     from calibrant.io.book import Book
+    from calibrant.io.paths import as_path
     from calibrant.io.weights import read_weights
     from calibrant.report.batch.job import Recipe
     from calibrant.report.batch.run import run_batch
@@ -45,7 +46,7 @@ def command(
     measures = modelling.build_measures(level, horizon)
     recipe = Recipe(modelling.build_model(model, prior, fix), draws, chains, seed, measures, pages)
     shares = None if weights is None else read_weights(weights, how["decimal"])
-    weights_file = [Path(weights)] if weights and os.path.isfile(weights) else []
+    weights_file = [as_path(weights)] if weights and os.path.isfile(as_path(weights)) else []
     book = Book(source, column or (), [out / "batch.csv", *weights_file], **how)
     output.require_file(out / "batch.csv", *weights_file)
     output.say(f"Reading {f'{len(book.files):,} files in ' if book.files else ''}{source}.")
