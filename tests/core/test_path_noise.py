@@ -13,6 +13,7 @@ def test_bulk_numbers_have_their_laws():
     normals, uniforms = path_noise.normals(rng, 20_001, 5), path_noise.uniforms(rng, 20_001, 5)
     assert stats.kstest(normals.ravel(), "norm").pvalue > 0.01
     assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 0.01
+    assert stats.kstest(path_noise.students(rng, 2.5, 20_001, 5).ravel(), stats.t(2.5).cdf).pvalue > 0.01
     assert np.abs(np.corrcoef(np.hstack([normals, uniforms]).T) - np.eye(10)).max() < 0.03
 
 

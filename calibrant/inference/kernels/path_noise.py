@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from calibrant.inference.arrays import Array
-from calibrant.inference.kernels.jit import helper
+from calibrant.inference.kernels.jit import helper, kernel
 from calibrant.inference.kernels.lanes import WIDTH, load, log, store, where
 from calibrant.inference.kernels.particle_random import fill_noise
 
@@ -22,6 +22,14 @@ def normals(rng: np.random.Generator, paths: int, dates: int) -> Array:
 
 def uniforms(rng: np.random.Generator, paths: int, dates: int) -> Array:
     return rng.random((1, dates)) if paths == 1 else _filled(rng, 0, paths, dates)
+
+
+def students(rng: np.random.Generator, nu: float, paths: int, dates: int) -> Array:
+    if paths == 1:
+        return rng.standard_t(nu, (1, dates))
+    return normals(rng, paths, dates) * np.sqrt(
+        nu / 2 / _gammas(rng, nu / 2, paths * dates).reshape(paths, dates)
+    )
 
 
 def _filled(rng: np.random.Generator, normal_rows: int, paths: int, dates: int) -> Array:
@@ -49,3 +57,14 @@ def make_gammas(rng: np.random.Generator, shape: float, normal: Array, uniform: 
     for i in range(BATCH):
         if normal[i] == 0:
             normal[i] = rng.standard_gamma(shape)
+
+
+@kernel
+def _gammas(rng: np.random.Generator, shape: float, count: int) -> Array:
+    gammas, noise = np.empty(count + BATCH), np.empty((2, BATCH))
+    for first in range(0, count, BATCH):
+        fill_batch(rng, 1, noise)
+        make_gammas(rng, shape, noise[0], noise[1])
+        for i in range(BATCH):
+            gammas[first + i] = noise[0, i]
+    return gammas[:count]

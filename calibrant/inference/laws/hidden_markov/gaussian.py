@@ -136,7 +136,8 @@ class StudentHMM(GaussianHMM):
         }
 
     def emit(self, states: Array, y: Array, rng: np.random.Generator) -> Array:
-        return self._loc.take(states) + self._scale.take(states) * rng.standard_t(self.nu, states.shape)
+        shocks = path_noise.students(rng, self.nu, *states.shape)
+        return self._loc.take(states) + self._scale.take(states) * shocks
 
     def check_emissions(self, y: Array) -> None:
         super().check_emissions(y)
