@@ -38,6 +38,8 @@ WARM = {
     "batch ecb_rates.csv --model sv": None,
 }
 
+SAMPLED = {"sv": [5000], "svtl": [5000], "regimes": [5000, 200_000], "arma": [5000, 200_000]}
+
 
 def write_files(folder: Path) -> None:
     shutil.copytree(DATA, folder, dirs_exist_ok=True)
@@ -65,8 +67,8 @@ def measure(line: str, folder: str, target: float | None, cold: bool = False) ->
     return Row(f"`calibrant {line}`{', cold' if cold else ''}", seconds, target=target, accuracy=memory)
 
 
-def second_core(name: str) -> Row:
-    model, y, seconds, draws = named_model(name), returns(5000), [], []
+def second_core(name: str, days: int) -> Row:
+    model, y, seconds, draws = named_model(name), returns(days), [], []
     cb.sample(model, y, draws=100, seed=1)
     for cores in (2, 1):
         posterior = cb.sample(model, y, cores=cores, seed=1)
@@ -74,7 +76,7 @@ def second_core(name: str) -> Row:
         draws.append(posterior.flat_draws)
     same = "the same draws" if draws[0].equals(draws[1]) else "THE DRAWS DIFFER"
     return Row(
-        f"`cb.sample` on two cores, {name}, 5,000 days", seconds[0], "s", "one core", seconds[1], 1.7, same
+        f"`cb.sample` on two cores, {name}, {days:,} days", seconds[0], "s", "one core", seconds[1], 1.7, same
     )
 
 
@@ -84,4 +86,4 @@ def run() -> Iterator[Row]:
         write_files(Path(folder))
         yield from (measure(line, folder, target) for line, target in WARM.items())
         yield from (measure(line, folder, target, cold=True) for line, target in COLD.items())
-    yield from map(second_core, ("sv", "svtl", "regimes", "arma"))
+    yield from (second_core(name, days) for name, sizes in SAMPLED.items() for days in sizes)
