@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from calibrant.plots.smile import panels_by_expiry
 from calibrant.plots.style import ALERT, DATA, POINT, POSTERIOR, draw_band, panels, styled
@@ -36,8 +37,7 @@ def plot_slice(
             axis.set_title(title)
         axes[1].semilogy(x, curves[0][1][:, column], color=f"C{column}")
     axes[1].set_title("Sd of the price" + " (dashed: tolerance)" * bool(tolerance))
-    axes[1].yaxis.set_major_formatter("{x:g}")
-    axes[1].yaxis.set_minor_formatter("")
+    axes[1].yaxis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())
     if tolerance:
         axes[1].axhline(tolerance, color=ALERT, linestyle="--")
     if len(outputs) > 1:
