@@ -24,7 +24,7 @@ from calibrant.report.batch.run import run_batch
 from calibrant.report.batch.summary import Summary
 
 DAYS = 2500
-MOST_ON_ONE_WORKER = 16
+MOST_ON_ONE_WORKER = 40
 
 
 @dataclass(frozen=True)

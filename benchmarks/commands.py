@@ -81,9 +81,12 @@ def second_core(name: str, days: int) -> Row:
 
 
 def run() -> Iterator[Row]:
-    """The warm rows assume that each command has run once before."""
-    with tempfile.TemporaryDirectory() as folder:
-        write_files(Path(folder))
-        yield from (measure(line, folder, target) for line, target in WARM.items())
-        yield from (measure(line, folder, target, cold=True) for line, target in COLD.items())
+    """A first round, which is not reported, fills the caches."""
+    for reported in (False, True):
+        with tempfile.TemporaryDirectory() as folder:
+            write_files(Path(folder))
+            rows = [measure(line, folder, target) for line, target in WARM.items()]
+            if reported:
+                yield from rows
+                yield from (measure(line, folder, target, cold=True) for line, target in COLD.items())
     yield from (second_core(name, days) for name, sizes in SAMPLED.items() for days in sizes)

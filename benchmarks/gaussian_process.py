@@ -1,9 +1,5 @@
 """Gaussian processes beside scikit-learn's, and interpolated ones beside GPyTorch's KISS-GP.
 
-GPyTorch runs from its own environment, if there is one at benchmarks/.peers/gpytorch:
-
-    python -m venv benchmarks/.peers/gpytorch && benchmarks/.peers/gpytorch/bin/pip install torch gpytorch
-
 A peer that runs for long is stopped. Its row then says so, and the ratio is a lower bound.
 """
 
@@ -20,11 +16,10 @@ from scipy import optimize
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
 import calibrant as cb
-from benchmarks.harness import Row, best_time, timed
+from benchmarks.harness import Row, best_time, peer_programs, timed
 from calibrant.inference.objective import Objective
 
 HERE = Path(__file__).parent
-PEER_PYTHON = HERE / ".peers" / "gpytorch" / "bin" / "python"
 TEST_POINTS = 2000
 
 
@@ -91,14 +86,11 @@ def interpolated_fit(rows: int, columns: int) -> tuple[float, float]:
 def against_kiss_gp(columns: int) -> Row:
     work = f"SKI fit and prediction, 100,000 points in {columns}-D"
     ours, our_error = interpolated_fit(100_000, columns)
-    if not PEER_PYTHON.exists():
-        return Row(work, ours, accuracy=f"test RMSE {our_error:.5f}; GPyTorch is not installed")
+    python = peer_programs("gpytorch", "pytorch-cpu", "gpytorch") / "python"
     X, y, points = problem(100_000, columns)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder) / "problem.npz", X=X, y=y, points=points, truth=surface(points))
-        peer = last_line(
-            PEER_PYTHON, HERE / "peers" / "kiss_gp.py", file, 1.05 * our_error, max(15.0, 6 * ours)
-        )
+        peer = last_line(python, HERE / "peers" / "kiss_gp.py", file, 1.05 * our_error, max(15.0, 6 * ours))
     reached = (
         f"against {peer['error']:.5f} after {peer['steps']} steps"
         if peer["steps"]

@@ -1,13 +1,13 @@
 """What every benchmark shares: one core, a clock, and the row that it reports."""
 
 import os
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-PEERS = Path(__file__).with_name(".peers")
-"""Where peers that need an environment of their own are installed."""
+_PEERS = Path(__file__).with_name(".peers")
 
 
 class Row(NamedTuple):
@@ -43,6 +43,15 @@ def figure(value: float, digits: int = 3) -> str:
 
 def table_line(*cells: object) -> str:
     return f"| {' | '.join(map(str, cells))} |"
+
+
+def peer_programs(name: str, *packages: str) -> Path:
+    """The `bin` folder of a peer's own environment, which is installed from conda-forge on first use."""
+    home = _PEERS / name
+    if not (home / "bin").exists():
+        command = ["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", *packages]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return home / "bin"
 
 
 def cold_environment(folder: str) -> dict[str, str]:

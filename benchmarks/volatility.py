@@ -13,7 +13,7 @@ from arch.data import sp500
 from arviz_stats.base import array_stats
 
 import calibrant as cb
-from benchmarks.harness import PEERS, Row, timed
+from benchmarks.harness import Row, peer_programs, timed
 
 PRIORS = {"mu": cb.Prior("Normal", mu=-9.0, sigma=3.0)}
 
@@ -28,18 +28,12 @@ def model_of(name: str) -> cb.Model:
 
 
 def stochvol(y: pd.Series, task: str) -> tuple[float, pd.DataFrame | None]:
-    """CPU seconds and draws at stochvol's defaults. R is installed from conda-forge on first use."""
-    home = PEERS / "r"
-    if not home.exists():
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", "r-stochvol"],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
+    """CPU seconds and draws at stochvol's defaults."""
+    rscript = peer_programs("r", "r-stochvol") / "Rscript"
     with tempfile.TemporaryDirectory() as folder:
         data, draws = Path(folder, "y.csv"), Path(folder, "draws.csv")
         np.savetxt(data, y)
-        command = [home / "bin" / "Rscript", Path(__file__).with_name("stochvol.R"), data, task, draws]
+        command = [rscript, Path(__file__).with_name("stochvol.R"), data, task, draws]
         seconds = float(
             subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()[-1]
         )
