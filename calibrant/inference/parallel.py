@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from calibrant.errors import check_count
 
-_PROBES = 3
+_FEWEST_PROBES, _MOST_PROBES = 3, 15
 _WORTH_A_THREAD = 1.5e-4
 """Seconds. A shorter call is mostly Python, and threads would only queue for the interpreter."""
 
@@ -45,16 +45,17 @@ def thread_map[T, R](
 ) -> Iterator[R]:
     """`map`, in order, holding only a few chunks of results at a time."""
     workers = count_cores(cores)
-    if workers > 1 and len(items) > 30 * _PROBES:
+    probes = min(len(items) // 30, _MOST_PROBES)
+    if workers > 1 and probes >= _FEWEST_PROBES:
         seconds = []
-        for item in items[:_PROBES]:
+        for item in items[:probes]:
             began = time.perf_counter()
             result = function(item)
             seconds.append(time.perf_counter() - began)
             yield result
-        # One call may return at once, as for a draw outside the prior, and one may have to compile.
+        # One call may return at once, as for a draw outside the prior, and the first few find cold caches.
         workers = workers if median(seconds) > _WORTH_A_THREAD else 1
-        items = items[_PROBES:]
+        items = items[probes:]
     if workers == 1 or len(items) <= chunk:
         yield from map(function, items)
         return
