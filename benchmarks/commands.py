@@ -1,11 +1,10 @@
 """Whole commands as a user runs them, and sampling on two cores: wall-clock seconds, and peak memory."""
 
-import os
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,6 +38,13 @@ WARM = {
 }
 
 SAMPLED = {"sv": [5000], "svtl": [5000], "regimes": [5000, 200_000], "arma": [5000, 200_000]}
+# On Linux a child's peak memory starts from its parent's size, so a small process does the measuring.
+_STOPWATCH = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, status)
+"""
 
 
 def write_files(folder: Path) -> None:
@@ -52,24 +58,19 @@ def write_files(folder: Path) -> None:
 
 def measure(line: str, folder: str, target: float | None, cold: bool = False) -> Row:
     with tempfile.TemporaryDirectory() as caches:
-        began = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "calibrant", *line.split()],
-            cwd=folder,
-            env=cold_environment(caches) if cold else None,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-    # On Linux a child's peak starts from its parent's size, which hides that of a small one.
-    memory = f"{usage.ru_maxrss / 1e3:,.0f} MB" + (", FAILED" if status else "")
-    return Row(f"`calibrant {line}`{', cold' if cold else ''}", seconds, target=target, accuracy=memory)
+        command = [sys.executable, "-c", _STOPWATCH, sys.executable, "-m", "calibrant", *line.split()]
+        environment = cold_environment(caches) if cold else None
+        seconds, kilobytes, status = subprocess.check_output(command, cwd=folder, env=environment).split()
+    memory = f"{int(kilobytes) / 1e3:,.0f} MB" + (", FAILED" if int(status) else "")
+    return Row(
+        f"`calibrant {line}`{', cold' if cold else ''}", float(seconds), target=target, accuracy=memory
+    )
 
 
 def second_core(name: str, days: int) -> Row:
     model, y, seconds, draws = named_model(name), returns(days), [], []
-    cb.sample(model, y, draws=100, seed=1)
+    with warnings.catch_warnings(action="ignore", category=cb.ConvergenceWarning):
+        cb.sample(model, y, draws=100, seed=1)
     for cores in (2, 1):
         posterior = cb.sample(model, y, cores=cores, seed=1)
         seconds.append(posterior.record["seconds"])
