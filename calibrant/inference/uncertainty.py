@@ -140,24 +140,35 @@ class Uncertainty:
         return (lever * self._jacobian).sum(axis=1)
 
     def _compute_intervals(self, z: float) -> Array:
-        ends = np.full((len(self._layout.labels), 2), np.nan)
-        errors = np.sqrt(np.maximum(self._label_variances(robust=False), 0))
-        regular = np.flatnonzero(self._layout.is_free & (errors > 0))
-        # Each entry moves z standard errors along its own direction, in free coordinates.
-        steps = z * (self._jacobian @ self._covariance[0])[regular] / errors[regular, None]
-        for side, sign in enumerate((-1, 1)):
-            if regular.size:
-                moved = np.clip(self._free + sign * steps, *self._layout.limits)
-                ends[regular, side] = self._flat_values(moved)[np.arange(len(regular)), regular]
+        covariance, estimate = self._covariance[0], self._flat_values(self._free)
         # Close to a bound the likelihood is far from quadratic on a log or logit scale.
-        vague = np.isfinite(self._layout.limits[0]) & (np.diag(self._covariance[0]) > _VAGUE**2)
-        profiled = self._irregular | vague
-        coordinates = np.flatnonzero(profiled)
-        reached = np.array([[self._profile_end(int(c), s, z**2 / 2) for s in (0, 1)] for c in coordinates])
-        for label in np.flatnonzero(self._labels_led_by(profiled)):
-            own = self._own_labels[coordinates] == label
-            spanned = reached[own if own.any() else self._jacobian[label, coordinates] != 0, :, label]
-            ends[label] = spanned.min(), spanned.max()
+        vague = np.isfinite(self._layout.limits[0]) & (np.diag(covariance) > _VAGUE**2)
+        profiled, ends = self._irregular | vague, self._wald_ends(covariance, z)
+        if not profiled.any():
+            return ends
+        # A long step in such a coordinate can bend an entry back past its estimate, so the others move it.
+        by_others = self._wald_ends(covariance * np.outer(~profiled, ~profiled), z)
+        bent = (ends[:, 0] > estimate) | (ends[:, 1] < estimate)
+        ends[bent] = by_others[bent]
+        reached = [
+            self._profile_end(coordinate, side, z**2 / 2)
+            for coordinate in np.flatnonzero(profiled).tolist()
+            for side in (0, 1)
+        ]
+        # An entry that moves with several coordinates may go furthest along any of them.
+        spanned, led = np.array([estimate, *reached, *by_others.T]), self._labels_led_by(profiled)
+        ends[led] = np.column_stack([np.nanmin(spanned, axis=0), np.nanmax(spanned, axis=0)])[led]
+        return ends
+
+    def _wald_ends(self, covariance: Array, z: float) -> Array:
+        """Each entry moves by z standard errors to first order, along its own direction under `covariance`."""
+        ends, lever = np.full((len(self._layout.labels), 2), np.nan), self._jacobian @ covariance
+        slopes, variances = (lever * self._jacobian).sum(axis=1), self._label_variances(robust=False)
+        regular = np.flatnonzero(self._layout.is_free & (slopes > 0) & (variances > 0))
+        steps = (z * np.sqrt(variances[regular]) / slopes[regular])[:, None] * lever[regular]
+        for side, sign in enumerate((-1, 1) if regular.size else ()):
+            moved = np.clip(self._free + sign * steps, *self._layout.limits)
+            ends[regular, side] = self._flat_values(moved)[np.arange(len(regular)), regular]
         return np.sort(ends, axis=1)
 
     def _profile_end(self, coordinate: int, side: int, drop: float) -> Array:

@@ -1,6 +1,7 @@
 import ast
 import re
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -211,3 +212,10 @@ def test_a_probability_on_its_bound_takes_its_complement_along():
     assert_allclose(leaves, 1 - stays[::-1])
     # No stay in 15 visits: the profile is 15 log(1 - p).
     assert stays[1] == pytest.approx(1 - np.exp(-stats.chi2.ppf(0.95, 1) / 30), rel=0.01)
+
+
+@pytest.mark.parametrize("currency", ["USD", "GBP"])
+def test_intervals_beside_a_bound_hold_their_estimates(currency):
+    y = cb.read_returns(Path(__file__).parents[2] / "data" / "ecb_rates.csv", column=currency)
+    table = cb.mle(cb.RegimeSwitching(3), y.iloc[-250:]).summary()
+    assert table["estimate"].between(table["lower"] - 1e-9, table["upper"] + 1e-9).all()
