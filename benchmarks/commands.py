@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -68,17 +67,12 @@ def measure(line: str, folder: str, target: float | None, cold: bool = False) ->
 
 
 def second_core(name: str, days: int) -> Row:
-    model, y, seconds, draws = named_model(name), returns(days), [], []
-    with warnings.catch_warnings(action="ignore", category=cb.ConvergenceWarning):
-        cb.sample(model, y, draws=100, seed=1)
-    for cores in (2, 1):
-        posterior = cb.sample(model, y, cores=cores, seed=1)
-        seconds.append(posterior.record["seconds"])
-        draws.append(posterior.flat_draws)
-    same = "the same draws" if draws[0].equals(draws[1]) else "THE DRAWS DIFFER"
-    return Row(
-        f"`cb.sample` on two cores, {name}, {days:,} days", seconds[0], "s", "one core", seconds[1], 1.7, same
-    )
+    """The best of three on each side, taken in turn, since a shared machine's speed drifts."""
+    model, y = named_model(name), returns(days)
+    runs = [cb.sample(model, y, cores=cores, seed=1) for cores in (2, 1) * 3]
+    two, one = (min(run.record["seconds"] for run in runs[side::2]) for side in (0, 1))
+    same = "the same draws" if runs[0].flat_draws.equals(runs[1].flat_draws) else "THE DRAWS DIFFER"
+    return Row(f"`cb.sample` on two cores, {name}, {days:,} days", two, "s", "one core", one, 1.7, same)
 
 
 def run() -> Iterator[Row]:
